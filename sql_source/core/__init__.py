@@ -1,0 +1,1 @@
+"""What the other packages share: schema, selection, results, configuration and errors."""

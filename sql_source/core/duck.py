@@ -1,0 +1,96 @@
+"""Open DuckDB, and write names and values into its SQL so that they stay names and values."""
+
+from __future__ import annotations
+
+import datetime as dt
+import decimal
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from sql_source.core.schema import Column
+
+Connection = duckdb.DuckDBPyConnection
+
+
+def connect(**settings: Any) -> Connection:
+    """An in-memory DuckDB that works in UTC and never downloads an extension."""
+    db = duckdb.connect(config={"autoinstall_known_extensions": False, **settings})
+    db.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+    return db
+
+
+def quote(*parts: str) -> str:
+    """A name, or a dotted path of names."""
+    return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
+
+
+def names(columns: Iterable[str]) -> str:
+    return ", ".join(map(quote, columns))
+
+
+def literal(value: Any) -> str:
+    """A Python value as a constant. Unlike a bound parameter, it fits in a view or a stored query."""
+    match value:
+        case None:
+            return "NULL"
+        case bool():
+            return str(value).upper()
+        case int():
+            return f"({int(value)})"
+        case float():
+            return f"'{float(value)!r}'::DOUBLE"
+        case decimal.Decimal():
+            return f"({value:f})" if value.is_finite() else literal(float(value))
+        case str():
+            pieces = ["'" + piece.replace("'", "''") + "'" for piece in value.split("\0")]
+            return pieces[0] if len(pieces) == 1 else f"({' || chr(0) || '.join(pieces)})"
+        case bytes():
+            return f"from_hex('{value.hex()}')"
+        case dt.datetime():
+            return f"{'TIMESTAMPTZ' if value.tzinfo else 'TIMESTAMP'} '{value.isoformat()}'"
+        case dt.date():
+            return f"DATE '{value.isoformat()}'"
+        case dt.time():
+            return f"TIME '{value.isoformat()}'"
+        case dt.timedelta():
+            return f"to_microseconds({value // dt.timedelta(microseconds=1)})"
+        case uuid.UUID():
+            return f"'{value}'::UUID"
+        case list() | tuple():
+            return f"[{', '.join(map(literal, value))}]"
+    raise TypeError(f"a {type(value).__name__} cannot be written as a SQL value")
+
+
+def typed(relation: str, columns: Iterable[Column]) -> str:
+    """A relation with these columns in these types. Arrow chunks need it: they hold UUID and JSON as text."""
+    casts = ", ".join(f"CAST({quote(c.name)} AS {c.type}) AS {quote(c.name)}" for c in columns)
+    return f"(SELECT {casts} FROM {relation})"
+
+
+def same(columns: Iterable[str], left: str, right: str) -> str:
+    """A join condition on which NULL matches NULL."""
+    return " AND ".join(f"{quote(left, c)} IS NOT DISTINCT FROM {quote(right, c)}" for c in columns)
+
+
+def scalar(db: Connection, query: str) -> Any:
+    return db.execute(query).fetchall()[0][0]
+
+
+def to_arrow(db: Connection, query: str) -> pa.Table:
+    return pa.table(db.sql(query))
+
+
+@contextmanager
+def registered(db: Connection, data: Any) -> Iterator[str]:
+    """Lend Arrow data to DuckDB, under the name that this yields."""
+    name = f"arrow_{uuid.uuid4().hex}"
+    db.register(name, data)
+    try:
+        yield name
+    finally:
+        db.unregister(name)
