@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import decimal
+import functools
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -81,8 +82,24 @@ def scalar(db: Connection, query: str) -> Any:
     return db.execute(query).fetchall()[0][0]
 
 
+def stream(db: Connection, query: str) -> pa.RecordBatchReader:
+    """A query's rows in Arrow batches. `db` takes no other work until they are all read."""
+    return pa.RecordBatchReader.from_stream(db.sql(query))
+
+
 def to_arrow(db: Connection, query: str) -> pa.Table:
-    return pa.table(db.sql(query))
+    return stream(db, query).read_all()
+
+
+def compute(select: str, **arrays: pa.Array | pa.ChunkedArray) -> pa.Table:
+    """Evaluate a select list over arrays, on the calling thread, with their order kept."""
+    with _calculator().cursor() as db, registered(db, pa.table(arrays)) as name:
+        return to_arrow(db, f"SELECT {select} FROM {name}")
+
+
+@functools.cache
+def _calculator() -> Connection:
+    return connect(threads=1)
 
 
 @contextmanager

@@ -1,0 +1,26 @@
+"""The unit that flows from a reader to the stage."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from sql_source.core.schema import Column
+
+# Working columns, which travel with the rows and never reach a user's table.
+UNFIT = Column("_sql_source_unfit", "VARCHAR")  # JSON: the original text of each value that became NULL
+POSITION = Column("_sql_source_position", "BIGINT")  # the order of arrival
+ORIGIN = Column("_sql_source_origin", "BLOB")  # tells apart the keys that rows had before maps
+WORKING = {column.name for column in (UNFIT, POSITION, ORIGIN)}
+
+CHUNK_BYTES = 8 * 2**20
+
+
+@dataclass(frozen=True)
+class Chunk:
+    data: pa.Table
+    columns: tuple[Column, ...]  # describes `data`; a column of Arrow's null type has only a guessed type
+    rows_read: int  # from the source, before filters
+    mark: Any = None  # the furthest cursor value among those rows

@@ -1,0 +1,175 @@
+"""Settings. The first hit wins: environment, `.dlt/secrets.toml`, `.dlt/config.toml`."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sql_source.core.errors import ConfigError
+
+T = TypeVar("T")
+
+_REFERENCE = re.compile(r"\$\{([A-Za-z_][\w.]*)\}")
+
+
+def project_folder() -> Path:
+    """The nearest folder with `.dlt/`, above the script or else the working directory."""
+    if chosen := os.environ.get("DLT_PROJECT_DIR"):
+        return Path(chosen).expanduser().resolve()
+    starts = [Path.cwd()]
+    if script := running_script():
+        starts.insert(0, script.parent)
+    for start in starts:
+        for folder in (start, *start.parents):
+            # dlt keeps its own working files in ~/.dlt, which does not make the home folder a project.
+            if (folder / ".dlt").is_dir() and (folder != Path.home() or folder == start):
+                return folder
+    return Path.cwd()
+
+
+def running_script() -> Path | None:
+    """The user's script, unless the program is an installed tool such as pytest or our own command."""
+    main = sys.modules["__main__"]
+    if getattr(main, "__spec__", None) or not getattr(main, "__file__", None):
+        return None
+    path = Path(str(main.__file__)).resolve()
+    return path if path.suffix == ".py" and "site-packages" not in path.parts else None
+
+
+class Config:
+    """One project's settings, addressed by paths such as `("sources", "sql_database", "schema")`."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder or project_folder()
+        self.secrets_file = self.folder / ".dlt" / "secrets.toml"
+        self.config_file = self.folder / ".dlt" / "config.toml"
+
+    def get(self, *path: str) -> Any:
+        """The value at a path, or None. A table gathers its keys from every place."""
+        return self._expand(self._raw(path), ())
+
+    def value(self, *path: str, kind: Callable[[Any], T], default: T) -> T:
+        """A setting as the given kind, such as `int`, `flag` or `strings`."""
+        found = self.get(*path)
+        try:
+            return default if found is None else kind(found)
+        except (TypeError, ValueError):
+            expected = {int: "a whole number", float: "a number", flag: "true or false", strings: "a list"}
+            wanted = next((text for known, text in expected.items() if known is kind), "text")
+            raise ConfigError(f"The setting {'.'.join(path)} must be {wanted}, not {found!r}.") from None
+
+    def places(self, *path: str) -> str:
+        """Where `get` looks, for an error message."""
+        lines = [f"  environment variable {variable(path)}"]
+        for file in (self.secrets_file, self.config_file):
+            lines.append(f"  {'.'.join(path)} in {file}{'' if file.exists() else ' (no such file)'}")
+        return "\n".join(lines)
+
+    def _raw(self, path: tuple[str, ...]) -> Any:
+        merged = None
+        for value in self._hits(path):
+            if merged is not None and not isinstance(value, dict):
+                # A URL in a file, with its password from the environment.
+                return {"url": value, **merged} if path[-1] == "credentials" else merged
+            if not isinstance(value, dict):
+                return value
+            merged = _merge(merged or {}, value)
+        return merged
+
+    def _hits(self, path: tuple[str, ...]) -> Iterator[Any]:
+        name = variable(path)
+        if value := self._environment.get(name):
+            yield value
+        table: dict[str, Any] = {}
+        for key in self._nested_variables:
+            if key.startswith(f"{name}__"):
+                nested: Any = self._environment[key]
+                for part in reversed(key.removeprefix(f"{name}__").lower().split("__")):
+                    nested = {part: nested}
+                table = _merge(table, nested)
+        if table:
+            yield table
+        for found in self._documents:
+            for part in path:
+                found = found.get(part) if isinstance(found, dict) else None
+            if found is not None:
+                yield found
+
+    def _expand(self, value: Any, seen: tuple[str, ...]) -> Any:
+        def read(name: str) -> Any:
+            found = None if name in seen else os.environ.get(name) or self._raw(tuple(name.split(".")))
+            if found is None:
+                raise ConfigError(
+                    f"A setting refers to ${{{name}}}, which has no value. "
+                    f"Set that environment variable, or add it to {self.secrets_file}."
+                )
+            return self._expand(found, (*seen, name))
+
+        if isinstance(value, dict):
+            return {key: self._expand(item, seen) for key, item in value.items()}
+        if not isinstance(value, str):
+            return value
+        if whole := _REFERENCE.fullmatch(value):
+            return read(whole[1])
+        return _REFERENCE.sub(lambda match: str(read(match[1])), value)
+
+    @cached_property
+    def _environment(self) -> dict[str, str]:
+        return dict(os.environ)
+
+    @cached_property
+    def _nested_variables(self) -> list[str]:
+        return [key for key, value in self._environment.items() if "__" in key and value]
+
+    @cached_property
+    def _documents(self) -> list[Any]:
+        return [read_toml(file).unwrap() for file in (self.secrets_file, self.config_file) if file.exists()]
+
+
+def read_toml(file: Path) -> Any:
+    """A TOML document. An error gives the place but never the text, which may be a secret."""
+    import tomlkit
+
+    try:
+        return tomlkit.parse(file.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise ConfigError(f"{file} is not UTF-8 text. Save it again as UTF-8.") from None
+    except OSError as error:
+        raise ConfigError(f"{file} cannot be read: {error.strerror}. Check its permissions.") from None
+    except tomlkit.exceptions.TOMLKitError as error:
+        place = f" at line {error.line}" if isinstance(error, tomlkit.exceptions.ParseError) else ""
+        raise ConfigError(
+            f"{file} is not valid TOML{place}. Put text in quotes, and write each key and table once."
+        ) from None
+
+
+def variable(path: tuple[str, ...]) -> str:
+    return "__".join(path).upper()
+
+
+def flag(value: Any) -> bool:
+    words = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+    if str(value).lower() not in words:
+        raise ValueError(value)
+    return words[str(value).lower()]
+
+
+def strings(value: Any) -> tuple[str, ...]:
+    """A list of names, which an environment variable gives as JSON or with commas."""
+    if isinstance(value, str):
+        value = json.loads(value) if value.startswith("[") else [name.strip() for name in value.split(",")]
+    return tuple(map(str, value))
+
+
+def _merge(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    merged = {**second, **first}
+    for key in first.keys() & second.keys():
+        if isinstance(first[key], dict) and isinstance(second[key], dict):
+            merged[key] = _merge(first[key], second[key])
+    return merged
