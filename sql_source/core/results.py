@@ -2,14 +2,56 @@
 
 from __future__ import annotations
 
+import datetime as dt
+import decimal
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 OnFail = Literal["fail", "quarantine", "warn"]
+Action = Literal["none", "fail", "quarantine", "warn"]
+
+
+def jsonable(value: Any) -> Any:
+    """A value as JSON holds it. A decimal becomes text only where a float would change it."""
+    match value:
+        case None | bool() | int() | str():
+            return value
+        case float():
+            return None if value != value else value
+        case decimal.Decimal():
+            return float(value) if decimal.Decimal(repr(float(value))) == value else str(value)
+        case dt.date() | dt.time():
+            return value.isoformat()
+        case dt.timedelta():
+            return value.total_seconds()
+        case bytes():
+            return value.hex()
+        case Mapping():
+            return {str(key): jsonable(item) for key, item in value.items()}
+        case list() | tuple() | set() | frozenset():
+            return [jsonable(item) for item in value]
+    return str(value)
+
+
+class _Subscriptable:
+    """Code written for Great Expectations reads `result["success"]` as well as `result.success`."""
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            raise KeyError(name)
+        return getattr(self, name)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and hasattr(self, name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return getattr(self, name, default)
 
 
 @dataclass(frozen=True)
-class Expectation:
+class Expectation(_Subscriptable):
     """One call of an `expect_*` method, as data."""
 
     type: str
@@ -17,20 +59,96 @@ class Expectation:
     meta: dict[str, Any] = field(default_factory=dict)
     on_fail: OnFail = "fail"
 
+    @property
+    def expectation_type(self) -> str:
+        return self.type
 
-@dataclass(frozen=True)
-class CheckResult:
+    @property
+    def columns(self) -> list[str]:
+        """The columns that it judges, as the caller spelled them."""
+        named = [self.kwargs[name] for name in ("column", "column_A", "column_B") if self.kwargs.get(name)]
+        if self.type.startswith("expect_table_columns"):
+            return named
+        return named + list(self.kwargs.get("column_list") or ())
+
+    def to_json_dict(self) -> dict[str, Any]:
+        """Great Expectations refuses keys that it does not know, so ours travel in `meta`."""
+        kwargs, meta = jsonable(self.kwargs), jsonable(self.meta)
+        ours = {"scope": kwargs.pop("scope")} if "scope" in kwargs else {}
+        if self.on_fail == "quarantine":
+            ours["on_fail"] = self.on_fail
+        return {
+            "type": self.type,
+            "kwargs": kwargs,
+            "meta": {**meta, "sql_source": ours} if ours else meta,
+            "severity": "warning" if self.on_fail == "warn" else "critical",
+        }
+
+    @classmethod
+    def from_json_dict(cls, data: Mapping[str, Any]) -> Expectation:
+        """Read the JSON of Great Expectations 1.x, or the older one with `expectation_type`."""
+        kwargs, meta = dict(data.get("kwargs") or {}), dict(data.get("meta") or {})
+        ours = dict(meta.pop("sql_source", {}))
+        severity = str(data.get("severity") or kwargs.get("severity") or "critical").lower()
+        on_fail = ours.pop("on_fail", data.get("on_fail") or ("fail" if severity == "critical" else "warn"))
+        kwargs.pop("severity", None)
+        meta |= {name: data[name] for name in ("notes", "description") if data.get(name)}
+        return cls(data.get("type") or data["expectation_type"], kwargs | ours, meta, on_fail)
+
+
+@dataclass(frozen=True, repr=False)
+class CheckResult(_Subscriptable):
+    """What one check found."""
+
     expectation_config: Expectation
     success: bool
     result: dict[str, Any] = field(default_factory=dict)  # Great Expectations' keys
     description: str = ""  # what was expected, as a plain sentence
     finding: str = ""  # what was found, with counts and first keys
-    action: Literal["none", "fail", "quarantine", "warn"] = "none"  # what it did to the load
+    action: Action = "none"  # what it did to the load
     error: str | None = None  # why the check could not run
+    name: str = ""  # unique in its suite, and what a quarantined row's `_failed` holds
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        return self.expectation_config.meta
+
+    @property
+    def exception_info(self) -> dict[str, Any]:
+        raised = self.error is not None
+        return {"raised_exception": raised, "exception_traceback": None, "exception_message": self.error}
+
+    def to_json_dict(self) -> dict[str, Any]:
+        ours = {name: getattr(self, name) for name in ("name", "description", "finding", "action")}
+        return {
+            "success": self.success,
+            "expectation_config": self.expectation_config.to_json_dict(),
+            "result": jsonable(self.result),
+            "meta": {**jsonable(self.meta), "sql_source": ours},
+            "exception_info": self.exception_info,
+        }
+
+    @classmethod
+    def from_json_dict(cls, data: Mapping[str, Any]) -> CheckResult:
+        return cls(
+            Expectation.from_json_dict(data["expectation_config"]),
+            bool(data["success"]),
+            dict(data.get("result") or {}),
+            error=(data.get("exception_info") or {}).get("exception_message"),
+            **(data.get("meta") or {}).get("sql_source", {}),
+        )
+
+    def __str__(self) -> str:
+        sentence = self.description or self.expectation_config.type
+        return f"{'passed' if self.success else 'FAILED'}: {sentence} {self.finding}".rstrip()
+
+    def __repr__(self) -> str:
+        details = json.dumps(jsonable(self.result), indent=2, ensure_ascii=False)
+        return f"{self}\n{details}" if self.result else str(self)
 
 
-@dataclass(frozen=True)
-class Validation:
+@dataclass(frozen=True, repr=False)
+class Validation(_Subscriptable):
     """The results of one suite on one table or batch."""
 
     suite_name: str = ""
@@ -44,3 +162,32 @@ class Validation:
     def blocking(self) -> list[CheckResult]:
         """The failures that stop a load."""
         return [result for result in self.results if result.action == "fail"]
+
+    @property
+    def statistics(self) -> dict[str, Any]:
+        passed = sum(result.success for result in self.results)
+        return {
+            "evaluated_expectations": len(self.results),
+            "successful_expectations": passed,
+            "unsuccessful_expectations": len(self.results) - passed,
+            "success_percent": passed / len(self.results) * 100 if self.results else None,
+        }
+
+    def to_json_dict(self) -> dict[str, Any]:
+        return {
+            "success": self.success,
+            "results": [result.to_json_dict() for result in self.results],
+            "suite_name": self.suite_name,
+            "suite_parameters": {},
+            "statistics": self.statistics,
+            "meta": {},
+        }
+
+    @classmethod
+    def from_json_dict(cls, data: Mapping[str, Any]) -> Validation:
+        return cls(data.get("suite_name") or "", tuple(map(CheckResult.from_json_dict, data["results"])))
+
+    def __repr__(self) -> str:
+        failed = [f"  {result}" for result in self.results if not result.success]
+        passed = f"{len(self.results) - len(failed)} of {len(self.results)} checks passed"
+        return "\n".join([f"{self.suite_name}: {passed}" if self.suite_name else passed, *failed])

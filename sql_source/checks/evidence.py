@@ -1,0 +1,169 @@
+"""Describe what a row check found: in a sentence, and in Great Expectations' result formats."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from sql_source.checks.fields import show
+from sql_source.checks.rows import RowTest
+from sql_source.checks.rules import Rows
+from sql_source.checks.subject import NEW, ROW, Count, Subject
+from sql_source.core.duck import names, quote
+
+_EXAMPLES = 3  # rows named in a finding
+_LISTED_IN_A_LOAD = 1000  # a load stores its results, so COMPLETE lists no more rows than this
+
+
+def describe(test: RowTest, found: Count) -> tuple[str, dict[str, Any]]:
+    """The finding and the result. Only a check with unexpected rows costs a query."""
+    subject = test.table.subject
+    form = test.check.result_format(subject)
+    level, partial = form["result_format"], form["partial_unexpected_count"]
+    detailed = level in ("SUMMARY", "COMPLETE")
+    columns, key = _shown_columns(test), list(subject.schema.key)
+    index = [subject.schema.column(name).name for name in form.get("unexpected_index_column_names") or ()]
+    by_position = detailed and subject.positions and not index
+
+    limit = max(partial, _EXAMPLES)
+    if level == "COMPLETE":
+        limit = found.unexpected if subject.read_only else _LISTED_IN_A_LOAD
+    wanted = subject.schema.names if form.get("include_unexpected_rows") else [*key, *columns, *index]
+    rows = _first_rows(test, wanted, limit, by_position) if found.unexpected else []
+    finding = finding_of(subject, found, rows, columns, whole_table=test.check.among != "none")
+    if level == "BOOLEAN_ONLY":
+        return finding, {}
+
+    values = [_value(test, {column: row[column] for column in columns}) for row in rows]
+    result = _counts(test, found) | {"partial_unexpected_list": values[:partial]}
+    places = [row["#row"] if by_position else {c: row[c] for c in [*columns, *index]} for row in rows]
+    if index:
+        result["unexpected_index_column_names"] = index
+    if form.get("include_unexpected_rows"):
+        result["unexpected_rows"] = [{name: row[name] for name in wanted} for row in rows[:partial]]
+    if detailed and partial:
+        result["partial_unexpected_counts"] = _commonest(test, columns, partial) if rows else []
+    if detailed and (index or by_position):
+        result["partial_unexpected_index_list"] = places[:partial]
+    if level == "COMPLETE":
+        result["unexpected_list"] = values
+        result |= {"unexpected_index_list": places} if index or by_position else {}
+    if form.get("return_unexpected_index_query", level == "COMPLETE"):
+        result["unexpected_index_query"] = _index_query(test, [*(index or key), *columns])
+    if form.get("exclude_unexpected_values"):
+        for name in ("partial_unexpected_list", "partial_unexpected_counts", "unexpected_list"):
+            result.pop(name, None)
+    return finding, result
+
+
+def finding_of(
+    subject: Subject,
+    found: Count,
+    rows: list[dict[str, Any]],
+    columns: Sequence[str],
+    whole_table: bool = False,
+) -> str:
+    """Such as "2 of 40 new rows are unexpected. First: id=7 (total=-1), id=9 (total=-5)."."""
+    of_new = subject.held is not None and not whole_table
+    total = f"{found.judged:,} {'new ' * of_new}row{'s' * (found.judged != 1)}"
+    if not found.unexpected:
+        return f"None of {total} is unexpected." if found.judged else "There were no rows to judge."
+    sentence = f"{found.unexpected:,} of {total} {'is' if found.unexpected == 1 else 'are'} unexpected"
+    if subject.held is not None and whole_table:
+        sentence += f": {found.unexpected - found.old:,} new and {found.old:,} already loaded"
+    if not subject.complete:
+        sentence += ", and the read stopped there"
+
+    def example(row: dict[str, Any]) -> str:
+        key = " ".join(f"{name}={show(row[name])}" for name in subject.schema.key)
+        values = " ".join(
+            f"{name}={show(row[name])}" for name in columns[:5] if name not in subject.schema.key
+        )
+        return f"{key} ({values})" if key and values else key or values
+
+    examples = ", ".join(filter(None, map(example, rows[:_EXAMPLES])))
+    return f"{sentence}. First: {examples}." if examples else f"{sentence}."
+
+
+def _counts(test: RowTest, found: Count) -> dict[str, Any]:
+    def percent(part: int, whole: int) -> float | None:
+        return part / whole * 100 if whole else None
+
+    result = {
+        "element_count": found.rows,
+        "unexpected_count": found.unexpected,
+        "unexpected_percent": percent(found.unexpected, found.judged),
+    }
+    if test.check.expectation.type.endswith("be_null"):
+        return result
+    return result | {
+        "missing_count": found.rows - found.judged,
+        "missing_percent": percent(found.rows - found.judged, found.rows),
+        "unexpected_percent_total": percent(found.unexpected, found.rows),
+        "unexpected_percent_nonmissing": result["unexpected_percent"],
+    }
+
+
+def _shown_columns(test: RowTest) -> list[str]:
+    """The rule's columns, or for a free predicate the ones that it mentions."""
+    assert isinstance(test.check.rule, Rows)
+    if test.check.rule.columns:
+        return list(dict.fromkeys(test.table[column].name for column in test.check.rule.columns))
+    every = test.table.subject.schema.names
+    return [name for name in every if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", test.good)] or every[
+        :1
+    ]
+
+
+def _value(test: RowTest, row: dict[str, Any]) -> Any:
+    """Great Expectations shows one value bare, a pair as a pair, and a list of columns by name."""
+    kwargs = test.check.expectation.kwargs
+    if "column_A" in kwargs:
+        return tuple(row[test.table[kwargs[side]].name] for side in ("column_A", "column_B"))
+    return next(iter(row.values())) if "column" in kwargs and len(row) == 1 else row
+
+
+def _first_rows(test: RowTest, columns: list[str], limit: int, numbered: bool) -> list[dict[str, Any]]:
+    """Unexpected rows in the order of the key, so that they are the same however the rows arrived."""
+    subject = test.table.subject
+    columns = list(dict.fromkeys([*columns, "#row"] if numbered else columns))
+    order = [quote(name) for name in subject.schema.key]
+    if not order and (not subject.read_only or test.check.among == "neighbours"):
+        order = [ROW]
+    if subject.held is not None and test.check.among != "none":
+        order.insert(0, f"{NEW} DESC")
+    source = test.marked if numbered or ROW in order else test.source
+    ordering = f"ORDER BY {', '.join(order)}" if order else ""
+    rows = test.table.fetch(
+        f"SELECT {names(columns)} FROM {source} WHERE {test.bad} {ordering} LIMIT {limit}"
+    )
+    return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def _commonest(test: RowTest, columns: list[str], limit: int) -> list[dict[str, Any]]:
+    rows = test.table.fetch(
+        f"SELECT count(*), {names(columns)} FROM {test.source} WHERE {test.bad} "
+        f"GROUP BY {names(columns)} ORDER BY 1 DESC, {names(columns)} LIMIT {limit}"
+    )
+    return [{"value": row[1] if len(row) == 2 else row[1:], "count": row[0]} for row in rows]
+
+
+def _index_query(test: RowTest, columns: list[str]) -> str | None:
+    """A query that finds the unexpected rows once they are loaded, if SQL alone can find them."""
+    subject, rule = test.table.subject, test.check.rule
+    assert isinstance(rule, Rows)
+    label, good = subject.label or quote(subject.schema.name), test.good
+    if rule.among == "all":
+        group = ", ".join([test.judged, *(str(test.table[column]) for column in rule.columns)])
+        good = f"count(*) OVER (PARTITION BY {group}) = 1"
+    for other in rule.tables:
+        good = good.replace(subject.other_table(other), "".join([*label.rpartition(".")[:2], quote(other)]))
+    if any(name in good for name in test.table.scratch.tables):
+        return None
+    source = (
+        f"(SELECT *, row_number() OVER () AS {ROW}, true AS {NEW} FROM {label})" if NEW in good else label
+    )
+    clause = "WHERE" if rule.among == "none" else "QUALIFY"
+    bad = f"{test.judged} AND ({good}) IS NOT TRUE"
+    return f"SELECT {names(dict.fromkeys(columns))} FROM {source} {clause} {bad};"

@@ -1,0 +1,70 @@
+"""Every expectation, each written once as a method that builds its rule."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from sql_source.checks.declare import expectation
+from sql_source.checks.expectations.aggregates import AggregateExpectations
+from sql_source.checks.expectations.distributions import DistributionExpectations
+from sql_source.checks.expectations.multicolumn import MulticolumnExpectations
+from sql_source.checks.expectations.queries import QueryExpectations
+from sql_source.checks.expectations.shape import ShapeExpectations
+from sql_source.checks.expectations.text import TextExpectations
+from sql_source.checks.expectations.values import ValueExpectations
+from sql_source.checks.rules import Rule
+from sql_source.core.errors import ConfigError
+from sql_source.core.results import Expectation
+
+T = TypeVar("T")
+Builder = TypeVar("Builder", bound=Callable[..., Rule])
+
+_NOT_IN_GX = (
+    "expect_column_values_to_exist_in",
+    "expect_metric_to_be_stable",
+    "expect_rows_to_satisfy",
+    "expect_table_to_be_fresh",
+)
+
+
+class Expectations(
+    ValueExpectations,
+    TextExpectations,
+    MulticolumnExpectations,
+    AggregateExpectations,
+    DistributionExpectations,
+    ShapeExpectations,
+    QueryExpectations,
+    Generic[T],
+):
+    """The `expect_*` methods. Each checks its arguments, and returns what `_expect` does."""
+
+    def _expect(self, expectation: Expectation) -> T:
+        raise NotImplementedError
+
+
+def register_expectation(build: Builder) -> Builder:
+    """Make a function that returns `Rows` or `Whole` a method of suites, resources and validators."""
+    name = build.__name__
+    if not name.startswith("expect_") or _is_built_in(name):
+        raise ConfigError(f"{name} needs another name: one that starts with expect_, and is not built in.")
+
+    @functools.wraps(build)
+    def method(receiver: Any, /, **kwargs: Any) -> Rule:
+        return build(**kwargs)
+
+    first = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    method.__signature__ = inspect.Signature([first, *inspect.signature(build).parameters.values()])  # type: ignore[attr-defined]
+    setattr(Expectations, name, expectation(method))
+    return build
+
+
+def known_to_gx(name: str) -> bool:
+    return _is_built_in(name) and name not in _NOT_IN_GX
+
+
+def _is_built_in(name: str) -> bool:
+    return any(name in vars(group) for group in Expectations.__bases__)

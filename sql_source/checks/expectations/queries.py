@@ -1,0 +1,108 @@
+"""Expectations that run the user's own queries, or compare tables."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from sql_source.checks.conditions import with_loaded_names
+from sql_source.checks.declare import Options, Unpack, expectation
+from sql_source.checks.fields import show
+from sql_source.checks.rules import Outcome, Whole, within
+from sql_source.checks.table import Table
+
+_LISTED = 200  # rows in a result
+_PLACEHOLDER = re.compile(r"'(?:[^']|'')*'|\{([^\W\d]\w*)\}")  # texts are matched only to be passed over
+
+
+class QueryExpectations:
+    """Queries and other tables"""
+
+    @expectation
+    def unexpected_rows_expectation(self, unexpected_rows_query: str, **_: Unpack[Options]) -> Whole:
+        """A SELECT in DuckDB's SQL returns no rows. `{batch}` is this table, and `{name}` another."""
+
+        def decide(t: Table) -> Outcome:
+            found = t.scratch.keep(_filled(t, unexpected_rows_query))
+            count, rows = _count(t, found), _rows(t, found)
+            finding = f"It returned {count:,}." + (f" First: {show(list(rows[0].values()))}." if rows else "")
+            return Outcome(not count, finding, {"observed_value": count} | _details(t, unexpected_rows=rows))
+
+        sentence = f"The query {show(' '.join(unexpected_rows_query.split()))} must return no rows"
+        return Whole(sentence, decide, tables=_tables(unexpected_rows_query), volatile=True)
+
+    @expectation
+    def expect_query_results_to_match_comparison(
+        self, base_query: str, comparison_data_source_name: str, comparison_query: str, **_: Unpack[Options]
+    ) -> Whole:
+        """Two queries return the same rows, in any order. `mostly` is the share that must match.
+
+        `base_query` is in DuckDB's SQL, with `{batch}` for this table and `{name}` for another. So is
+        `comparison_query` if the data source is "destination"; otherwise it runs on the source of that name.
+        """
+        here = comparison_data_source_name == "destination"
+
+        def decide(t: Table) -> Outcome:
+            base = t.scratch.keep(_filled(t, base_query))
+            if here:
+                other = t.scratch.keep(_filled(t, comparison_query))
+            else:
+                other = t.scratch.keep(t.subject.other_source(comparison_data_source_name, comparison_query))
+            extra = t.scratch.keep(f"FROM {base} EXCEPT ALL FROM {other}")
+            lacking = t.scratch.keep(f"FROM {other} EXCEPT ALL FROM {base}")
+            total, differ = max(_count(t, base), _count(t, other)), max(_count(t, extra), _count(t, lacking))
+            result = {
+                "unexpected_count": differ,
+                "unexpected_percent": differ / total * 100 if total else 0.0,
+            }
+            result |= _details(t, missing_rows=_rows(t, lacking), unexpected_rows=_rows(t, extra))
+            return Outcome(within(t.mostly, total, differ), f"{differ:,} of {total:,} rows differ.", result)
+
+        sentence = f"The query {show(' '.join(base_query.split()))} must match its comparison"
+        return Whole(
+            sentence, decide, tables=_tables(f"{base_query} {comparison_query * here}"), volatile=True
+        )
+
+    @expectation
+    def expect_table_row_count_to_equal_other_table(
+        self, other_table_name: str, **_: Unpack[Options]
+    ) -> Whole:
+        """The table has as many rows as another, which loads first."""
+
+        def decide(t: Table, own: int) -> Outcome:
+            other = _count(t, t.subject.other_table(other_table_name))
+            result = {"observed_value": {"self": own, "other": other}}
+            return Outcome(own == other, f"It is {own:,}, against {other:,}.", result)
+
+        sentence = f"The row count must equal that of {other_table_name}"
+        return Whole(sentence, decide, lambda t: ["count(*)"], tables=[other_table_name], volatile=True)
+
+
+def _tables(query: str) -> list[str]:
+    return [name for name in _PLACEHOLDER.findall(query) if name not in ("", "batch")]
+
+
+def _filled(table: Table, query: str) -> str:
+    """A query that can run. In brackets it can only be a SELECT."""
+
+    def relation(found: re.Match[str]) -> str:
+        if found[1] is None:
+            return found[0]
+        return table.sql if found[1] == "batch" else table.subject.other_table(found[1])
+
+    query = with_loaded_names(query.strip().rstrip(";"), table.subject.schema)
+    return f"FROM ({_PLACEHOLDER.sub(relation, query)}\n)"
+
+
+def _count(table: Table, relation: str) -> int:
+    return int(table.fetch(f"SELECT count(*) FROM {relation}")[0][0])
+
+
+def _rows(table: Table, relation: str) -> list[dict[str, Any]]:
+    columns = table.subject.db.sql(f"FROM {relation}").columns
+    rows = table.fetch(f"FROM {relation} ORDER BY ALL LIMIT {_LISTED}")
+    return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def _details(table: Table, **rows: list[dict[str, Any]]) -> dict[str, Any]:
+    return {"details": rows} if table.complete_result else {}

@@ -1,0 +1,249 @@
+"""Expectations of the text in one column. Lengths and patterns read other types as their text."""
+
+from __future__ import annotations
+
+import datetime as dt
+import json
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from sql_source.checks.declare import Options, Unpack, expectation, one_of
+from sql_source.checks.fields import Bounds, Field
+from sql_source.checks.regexes import compiled, matches
+from sql_source.checks.rules import Rows
+from sql_source.checks.table import Table
+from sql_source.core.duck import literal
+from sql_source.core.errors import ConfigError, require
+
+MatchOn = Literal["any", "all"]
+
+_ISO_TIME = (
+    r"[1-9]\d{3}-\d\d-\d\d([T ]([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,6})?)?(Z|[+-](0\d|1[0-4]):[0-5]\d)?)?"
+)
+
+
+class TextExpectations:
+    """Text"""
+
+    @expectation
+    def expect_column_value_lengths_to_be_between(
+        self,
+        column: str,
+        min_value: int | None = None,
+        max_value: int | None = None,
+        strict_min: bool = False,
+        strict_max: bool = False,
+        **_: Unpack[Options],
+    ) -> Rows:
+        """Each value's length, in characters, lies within the bounds."""
+        return _length(column, Bounds(min_value, max_value, strict_min, strict_max))
+
+    @expectation
+    def expect_column_value_lengths_to_equal(self, column: str, value: int, **_: Unpack[Options]) -> Rows:
+        """Each value is exactly `value` characters long."""
+        return _length(column, Bounds(value, value))
+
+    @expectation
+    def expect_column_values_to_match_regex(self, column: str, regex: str, **_: Unpack[Options]) -> Rows:
+        """Python's `re.search` finds the regex in each value."""
+        return _regexes(column, [regex], "any")
+
+    @expectation
+    def expect_column_values_to_not_match_regex(self, column: str, regex: str, **_: Unpack[Options]) -> Rows:
+        """Python's `re.search` finds the regex in no value."""
+        return _regexes(column, [regex], "none")
+
+    @expectation
+    def expect_column_values_to_match_regex_list(
+        self, column: str, regex_list: Sequence[str], match_on: MatchOn = "any", **_: Unpack[Options]
+    ) -> Rows:
+        """Each value matches any of the regexes, or all of them with `match_on="all"`."""
+        one_of("match_on", match_on, ("any", "all"))
+        return _regexes(column, regex_list, match_on)
+
+    @expectation
+    def expect_column_values_to_not_match_regex_list(
+        self, column: str, regex_list: Sequence[str], **_: Unpack[Options]
+    ) -> Rows:
+        """No value matches any of the regexes."""
+        return _regexes(column, regex_list, "none")
+
+    @expectation
+    def expect_column_values_to_match_like_pattern(
+        self, column: str, like_pattern: str, escape: str | None = None, **_: Unpack[Options]
+    ) -> Rows:
+        """Each value matches a SQL LIKE pattern, in the same letter case. `escape` makes `%` or `_` plain."""
+        return _likes(column, [like_pattern], "any", escape)
+
+    @expectation
+    def expect_column_values_to_not_match_like_pattern(
+        self, column: str, like_pattern: str, escape: str | None = None, **_: Unpack[Options]
+    ) -> Rows:
+        """No value matches a SQL LIKE pattern."""
+        return _likes(column, [like_pattern], "none", escape)
+
+    @expectation
+    def expect_column_values_to_match_like_pattern_list(
+        self,
+        column: str,
+        like_pattern_list: Sequence[str],
+        match_on: MatchOn = "any",
+        escape: str | None = None,
+        **_: Unpack[Options],
+    ) -> Rows:
+        """Each value matches any of the LIKE patterns, or all of them with `match_on="all"`."""
+        one_of("match_on", match_on, ("any", "all"))
+        return _likes(column, like_pattern_list, match_on, escape)
+
+    @expectation
+    def expect_column_values_to_not_match_like_pattern_list(
+        self, column: str, like_pattern_list: Sequence[str], escape: str | None = None, **_: Unpack[Options]
+    ) -> Rows:
+        """No value matches any of the LIKE patterns."""
+        return _likes(column, like_pattern_list, "none", escape)
+
+    @expectation
+    def expect_column_values_to_match_strftime_format(
+        self, column: str, strftime_format: str, **_: Unpack[Options]
+    ) -> Rows:
+        """Python's `datetime.strptime` reads each text with this format."""
+        try:
+            example = dt.datetime(2001, 2, 3, tzinfo=dt.timezone.utc).strftime(strftime_format)
+            dt.datetime.strptime(example, strftime_format)
+        except (ValueError, re.error) as error:
+            raise ConfigError(
+                f"{strftime_format!r} is not a format that can be read back: {error}."
+            ) from None
+
+        def good(t: Table) -> str:
+            text, form, sure = _text(t[column]), literal(strftime_format), "NULL"
+            if re.fullmatch(r"(%[YmdHMS]|[^%])+", strftime_format):
+                # DuckDB is laxer than Python, but a text that it writes back unchanged suits both.
+                time = f"try_strptime({text}, {form})"
+                valid = f"{time} BETWEEN '1000-01-01' AND '9999-12-31' AND strftime({time}, {form}) = {text}"
+                sure = f"CASE WHEN {valid} THEN true END"
+            return t.ask_python(
+                t[column], _reads(lambda value: dt.datetime.strptime(value, strftime_format)), sure
+            )
+
+        return Rows(f"{column} must be a time in the format {strftime_format!r}", [column], good)
+
+    @expectation
+    def expect_column_values_to_be_dateutil_parseable(self, column: str, **_: Unpack[Options]) -> Rows:
+        """`dateutil` reads each text as a date or a time."""
+
+        def good(t: Table) -> str:
+            from dateutil.parser import parse
+
+            text = _text(t[column])
+            is_iso = f"regexp_full_match({text}, '{_ISO_TIME}') AND TRY_CAST({text}[:10] AS DATE) IS NOT NULL"
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # about time zones that it does not know
+                return t.ask_python(t[column], _reads(parse), f"CASE WHEN {is_iso} THEN true END")
+
+        return Rows(f"{column} must be readable as a date or a time", [column], good)
+
+    @expectation
+    def expect_column_values_to_be_json_parseable(self, column: str, **_: Unpack[Options]) -> Rows:
+        """Python's `json.loads` reads each text."""
+
+        def good(t: Table) -> str:
+            if t[column].kind != "text":
+                return "false"
+            # DuckDB and Python disagree only on trailing commas, NaN, infinity and halves of surrogate pairs.
+            disputed = literal(r",\s*[\]}]|(?i)(^|[\[:,])\s*-?(nan|inf)|\\ud")
+            text = t[column].text
+            sure = f"CASE WHEN NOT regexp_matches({text}, {disputed}) THEN json_valid({text}) END"
+            return t.ask_python(t[column], _reads(json.loads), sure)
+
+        return Rows(f"{column} must be valid JSON", [column], good)
+
+    @expectation
+    def expect_column_values_to_match_json_schema(
+        self, column: str, json_schema: dict[str, Any], **_: Unpack[Options]
+    ) -> Rows:
+        """Each value is JSON that meets a JSON Schema. It needs `jsonschema`, and fetches no remote `$ref`."""
+        jsonschema = require("jsonschema", "jsonschema", "A JSON Schema check")
+        dialect = jsonschema.validators.validator_for(json_schema)
+        try:
+            dialect.check_schema(json_schema)
+        except jsonschema.SchemaError as error:
+            raise ConfigError(f"json_schema is not a valid schema: {error.message}.") from None
+        referencing = require("referencing", "jsonschema", "A JSON Schema check")
+        validator = dialect(json_schema, registry=referencing.Registry())
+
+        def meets(text: str) -> bool:
+            try:
+                return bool(validator.is_valid(json.loads(text)))
+            except (ValueError, RecursionError):
+                return False
+            except referencing.exceptions.Unresolvable as error:
+                raise ConfigError(f"The JSON Schema refers to {error.ref!r}, which is not in it.") from None
+
+        def good(t: Table) -> str:
+            field = t[column]
+            return t.ask_python(
+                field if field.kind == "text" else Field(column, f"to_json({field})", "JSON"), meets
+            )
+
+        return Rows(f"{column} must meet its JSON Schema", [column], good)
+
+
+def _length(column: str, bounds: Bounds) -> Rows:
+    if not bounds.ends:
+        raise ConfigError("give min_value, max_value or both.")
+
+    def good(t: Table) -> str:
+        length = f"octet_length({t[column]})" if t[column].type == "BLOB" else f"length({t[column].text})"
+        return bounds.sql(Field(column, length, "BIGINT"))
+
+    return Rows(f"The length of {column} must be {bounds}", [column], good)
+
+
+def _regexes(column: str, regexes: Sequence[str], match_on: str) -> Rows:
+    patterns = {regex: compiled(regex) for regex in regexes}
+    return _patterns(column, "regex", regexes, match_on, lambda t, regex: matches(t, column, patterns[regex]))
+
+
+def _likes(column: str, patterns: Sequence[str], match_on: str, escape: str | None) -> Rows:
+    if escape is not None and len(escape) != 1:
+        raise ConfigError(f"escape must be one character, not {escape!r}.")
+    clause = f" ESCAPE {literal(escape)}" if escape else ""
+    return _patterns(
+        column, "pattern", patterns, match_on, lambda t, p: f"{t[column].text} LIKE {literal(p)}{clause}"
+    )
+
+
+def _patterns(
+    column: str, noun: str, patterns: Sequence[str], match_on: str, test: Callable[[Table, str], str]
+) -> Rows:
+    if not patterns:
+        raise ConfigError(f"give at least one {noun}.")
+
+    def good(t: Table) -> str:
+        tests = (" AND " if match_on == "all" else " OR ").join(test(t, pattern) for pattern in patterns)
+        return f"NOT ({tests})" if match_on == "none" else tests
+
+    listed = ", ".join(f"'{pattern}'" for pattern in patterns)
+    which = f"the {noun}" if len(patterns) == 1 else "all of" if match_on == "all" else "any of"
+    sentence = f"{column} must {'not ' * (match_on == 'none')}match {which} {listed}"
+    return Rows(sentence, [column], good, costly=noun == "regex")
+
+
+def _text(field: Field) -> str:
+    if field.kind not in ("text", "null"):
+        raise ConfigError(f"{field.name} holds {field.type}, and this check needs text.")
+    return field.text
+
+
+def _reads(parse: Callable[[str], object]) -> Callable[[str], bool]:
+    def reads(text: str) -> bool:
+        try:
+            parse(text)
+        except (ValueError, ArithmeticError, RecursionError):
+            return False
+        return True
+
+    return reads

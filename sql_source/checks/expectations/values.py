@@ -1,0 +1,150 @@
+"""Expectations of each value in one column."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from sql_source.checks.declare import Options, Unpack, expectation
+from sql_source.checks.fields import Bounds, show
+from sql_source.checks.rules import Rows
+from sql_source.checks.subject import NEW, ROW
+from sql_source.checks.table import Table
+from sql_source.checks.uniqueness import is_unique
+from sql_source.core.duck import quote
+from sql_source.core.errors import ConfigError
+from sql_source.core.schema import Column, TableSchema
+
+
+class ValueExpectations:
+    """Values"""
+
+    @expectation
+    def expect_column_values_to_not_be_null(self, column: str, **_: Unpack[Options]) -> Rows:
+        """No value is missing. NaN counts as missing."""
+        return Rows(
+            f"{column} must not be null", [column], lambda t: f"{t[column]} IS NOT NULL", skip="never"
+        )
+
+    @expectation
+    def expect_column_values_to_be_null(self, column: str, **_: Unpack[Options]) -> Rows:
+        """Every value is missing. NaN counts as missing."""
+        return Rows(f"{column} must be null", [column], lambda t: f"{t[column]} IS NULL", skip="never")
+
+    @expectation
+    def expect_column_values_to_be_between(
+        self,
+        column: str,
+        min_value: Any = None,
+        max_value: Any = None,
+        strict_min: bool = False,
+        strict_max: bool = False,
+        **_: Unpack[Options],
+    ) -> Rows:
+        """Each value lies within the bounds, of which one may be left out. A strict bound is itself outside.
+
+        Decimals compare exactly, and times in UTC.
+        """
+        bounds = Bounds(min_value, max_value, strict_min, strict_max).checked()
+        if not bounds.ends:
+            raise ConfigError("give min_value, max_value or both.")
+        return Rows(f"{column} must be {bounds}", [column], lambda t: bounds.sql(t[column]))
+
+    @expectation
+    def expect_column_values_to_be_in_set(
+        self, column: str, value_set: Collection[Any], **_: Unpack[Options]
+    ) -> Rows:
+        """Each value is one of `value_set`."""
+        return Rows(
+            f"{column} must be one of {show(value_set)}", [column], lambda t: t[column].is_in(value_set)
+        )
+
+    @expectation
+    def expect_column_values_to_not_be_in_set(
+        self, column: str, value_set: Collection[Any], **_: Unpack[Options]
+    ) -> Rows:
+        """No value is one of `value_set`."""
+        sentence = f"{column} must not be one of {show(value_set)}"
+        return Rows(sentence, [column], lambda t: f"NOT ({t[column].is_in(value_set)})")
+
+    @expectation
+    def expect_column_values_to_be_unique(self, column: str, **_: Unpack[Options]) -> Rows:
+        """No value occurs twice in the table. Every row of a clash is unexpected. Nulls never clash."""
+        return Rows(
+            f"{column} must be unique", [column], lambda t: is_unique(t, [column], "any"), among="all"
+        )
+
+    @expectation
+    def expect_column_values_to_be_increasing(
+        self, column: str, strictly: bool = False, **_: Unpack[Options]
+    ) -> Rows:
+        """No value is below the one before it, nor equal to it if `strictly`.
+
+        Rows are taken in the order that was asked for, else by key, else as they arrived.
+        """
+        sentence = f"{column} must {'strictly increase' if strictly else 'not decrease'}"
+        return Rows(
+            sentence, [column], lambda t: _in_order(t, column, ">" if strictly else ">="), among="neighbours"
+        )
+
+    @expectation
+    def expect_column_values_to_be_decreasing(
+        self, column: str, strictly: bool = False, **_: Unpack[Options]
+    ) -> Rows:
+        """No value is above the one before it, nor equal to it if `strictly`.
+
+        Rows are taken in the order that was asked for, else by key, else as they arrived.
+        """
+        sentence = f"{column} must {'strictly decrease' if strictly else 'not increase'}"
+        return Rows(
+            sentence, [column], lambda t: _in_order(t, column, "<" if strictly else "<="), among="neighbours"
+        )
+
+    @expectation
+    def expect_column_values_to_exist_in(
+        self, column: str, table: str, other_column: str | None = None, **_: Unpack[Options]
+    ) -> Rows:
+        """Each value occurs in another table, as a foreign key would demand. That table loads first.
+
+        `other_column` is the column there, if its name differs.
+        """
+
+        def exists(t: Table) -> str:
+            parent = t.subject.other_table(table)
+            columns = tuple(Column(name, type_) for name, type_, *_ in t.fetch(f"DESCRIBE FROM {parent}"))
+            key = _loaded_name(TableSchema(table, columns), other_column or column)
+            return f"{t[column]} IN (SELECT {quote(key)} FROM {parent})"
+
+        return Rows(
+            f"{column} must exist in {table}.{other_column or column}", [column], exists, tables=[table]
+        )
+
+
+def _loaded_name(schema: TableSchema, name: str) -> str:
+    """Another table's source names are not at hand, so `customerId` finds `customer_id` by its letters."""
+
+    def letters(text: str) -> str:
+        return "".join(filter(str.isalnum, text)).lower()
+
+    alike = [replace(c, source_name=name) if letters(c.name) == letters(name) else c for c in schema.columns]
+    return name if name in schema.names else replace(schema, columns=tuple(alike)).column(name).name
+
+
+def _in_order(table: Table, column: str, op: str) -> str:
+    subject, value = table.subject, table[column]
+    order = [f"{quote(table[name].name)}{' DESC' * descending}" for name, descending in subject.order]
+    order += map(quote, subject.schema.key)
+    # Rows that tie have no order of their own, so they get the one that passes.
+    order += [f"{value}{' DESC' * op.startswith('<')}"] if order else [NEW, ROW]
+
+    def neighbour(side: str, sql: object) -> str:
+        judged = f"CASE WHEN {table.condition} AND {value} IS NOT NULL THEN {sql} END"
+        return f"{side}({judged} IGNORE NULLS) OVER (ORDER BY {', '.join(order)})"
+
+    follows = f"coalesce({value} {op} {neighbour('lag', value)}, true)"
+    if subject.held is None:
+        return follows
+    # A new row that does not fit before a held row is to blame too.
+    precedes = f"coalesce({neighbour('lead', NEW)} OR {neighbour('lead', value)} {op} {value}, true)"
+    return f"{follows} AND (NOT {NEW} OR {precedes})"

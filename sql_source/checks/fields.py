@@ -1,0 +1,245 @@
+"""Compare a column with the user's values exactly, where DuckDB's implicit casts would round or guess."""
+
+from __future__ import annotations
+
+import datetime as dt
+import decimal
+import operator
+import struct
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Literal
+
+from sql_source.core.duck import literal, quote
+from sql_source.core.errors import ConfigError
+from sql_source.core.schema import Column
+
+Kind = Literal["integer", "decimal", "float", "boolean", "text", "time", "null", "other"]
+
+_WIDE = decimal.Context(prec=400)  # holds any double in full
+_OPERATORS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
+
+
+def kind_of(type_: str) -> Kind:
+    name = type_.split("(")[0].strip('"')
+    if type_.endswith("]"):
+        return "other"
+    if name.endswith(("INT", "INTEGER")):
+        return "integer"
+    if name == "DATE" or name.startswith("TIMESTAMP"):
+        return "time"
+    if name in ("VARCHAR", "ENUM", "UUID", "JSON"):
+        return "text"
+    kinds: dict[str, Kind] = {
+        "DECIMAL": "decimal",
+        "FLOAT": "float",
+        "DOUBLE": "float",
+        "BOOLEAN": "boolean",
+        "NULL": "null",
+    }
+    return kinds.get(name, "other")
+
+
+def exact(value: Any) -> Decimal:
+    """A number as it was written: 19.99, and not the double nearest to it."""
+    if isinstance(value, int | Decimal):
+        return Decimal(value)
+    if isinstance(value, float | str):
+        with suppress(decimal.InvalidOperation):
+            return Decimal(str(value))
+    raise ConfigError(f"{value!r} is not a number.")
+
+
+def moment(value: Any) -> dt.datetime:
+    """A date, a time or the text of one, in UTC. One without a zone is in UTC already."""
+    if isinstance(value, str):
+        try:
+            value = dt.datetime.fromisoformat(value)
+        except ValueError:
+            from dateutil.parser import parse
+
+            value = parse(value)
+    if not isinstance(value, dt.date):
+        raise ConfigError(f"{value!r} is not a date or a time.")
+    if not isinstance(value, dt.datetime):
+        return dt.datetime(value.year, value.month, value.day)
+    naive = dt.datetime.combine(value.date(), value.time())
+    return naive - (value.utcoffset() or dt.timedelta())
+
+
+def show(value: Any) -> str:
+    """A value for a sentence, cut short if it is long."""
+    if isinstance(value, list | tuple):
+        more = f" and {len(value) - 10:,} more" if len(value) > 10 else ""
+        return f"[{', '.join(map(show, value[:10]))}{more}]"
+    text = repr(value[:80]) if isinstance(value, str | bytes) else "NULL" if value is None else str(value)
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+@dataclass(frozen=True)
+class Field:
+    """A column inside a check. It prints as SQL in which NaN is NULL, because both mean missing."""
+
+    name: str
+    sql: str
+    type: str
+
+    @classmethod
+    def of(cls, column: Column) -> Field:
+        sql, type_ = quote(column.name), column.type
+        if type_ == "VARCHAR" and column.source_type.upper().startswith(("NUMERIC", "DECIMAL")):
+            sql, type_ = f"TRY_CAST({sql} AS DOUBLE)", "DOUBLE"  # too wide for a DECIMAL, so kept as text
+        if kind_of(type_) == "float":
+            sql = f"nullif({sql}, 'NaN'::{type_})"
+        return cls(column.name, "NULL::INTEGER" if kind_of(type_) == "null" else sql, type_)
+
+    def __str__(self) -> str:
+        return self.sql
+
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self.type)
+
+    @property
+    def text(self) -> str:
+        return self.sql if self.type == "VARCHAR" else f"{self}::VARCHAR"
+
+    @property
+    def number(self) -> str:
+        if self.kind not in ("integer", "decimal", "float", "boolean", "null"):
+            raise ConfigError(f"{self.name} holds {self.type}, and this check needs numbers.")
+        return f"{self}::INTEGER" if self.kind == "boolean" else self.sql
+
+    def coerce(self, value: Any) -> Any:
+        """A value in the form in which Python compares it rightly with this column's values."""
+        try:
+            if self.kind in ("integer", "decimal", "boolean"):
+                return exact(value)
+            if self.kind == "float":
+                number = float(exact(value))
+                single = self.type == "FLOAT" and abs(number) < 3e38
+                return struct.unpack("f", struct.pack("f", number))[0] if single else number
+            if self.kind == "time":
+                return moment(value)
+            if self.kind == "text" and isinstance(value, int | float | Decimal | dt.date):
+                raise TypeError
+            if self.type == "TIME" and isinstance(value, str):
+                return dt.time.fromisoformat(value)
+            if self.type == "INTERVAL" and isinstance(value, int | float):
+                return dt.timedelta(seconds=value)  # as a saved suite holds it
+        except (TypeError, ValueError):
+            raise ConfigError(
+                f"{self.name} holds {self.type}, which cannot be compared with {show(value)}."
+            ) from None
+        return str(value).lower() if self.type == "UUID" else value
+
+    def compare(self, op: str, value: Any) -> str:
+        """SQL for `column op value`, where op is one of < <= > >=."""
+        if self.kind == "null":
+            return "NULL"
+        value = self.coerce(value)
+        if isinstance(value, Decimal):
+            step, limit = self._grid
+            if abs(value) <= limit:
+                value = value.quantize(
+                    step, decimal.ROUND_CEILING if op in (">=", "<") else decimal.ROUND_FLOOR, _WIDE
+                )
+            if abs(value) >= limit:
+                return f"CASE WHEN {self} IS NOT NULL THEN {_OPERATORS[op](0, value)} END"
+        return f"{self._comparable} {op} {self._constant(value)}"
+
+    def members(self, values: Iterable[Any]) -> list[Any]:
+        """Those of the values that this column could hold, coerced. The text '1' is not the number 1."""
+        found = []
+        for value in values:
+            if value is None or value != value or self.kind == "null":
+                continue
+            if isinstance(value, str) and self.kind in ("integer", "float", "boolean"):
+                continue
+            with suppress(ConfigError):
+                found.append(self.coerce(value))
+        if self.kind in ("integer", "decimal", "boolean"):
+            step, limit = self._grid
+            return [v for v in found if abs(v) < limit and v == v.quantize(step, context=_WIDE)]
+        return found
+
+    def is_in(self, values: Iterable[Any]) -> str:
+        constants = [self._constant(value) for value in self.members(values)]
+        return f"{self._comparable} IN ({', '.join(constants)})" if constants else "false"
+
+    def same_as(self, other: Field) -> str:
+        """SQL that is true where both columns hold the same value, or both are missing."""
+        families = {
+            "number" if f.kind in ("integer", "decimal", "float", "boolean") else f.kind
+            for f in (self, other)
+        }
+        if len(families) > 1:
+            return f"({self} IS NULL AND {other} IS NULL)"
+        return f"({self._comparable} IS NOT DISTINCT FROM {other._comparable})"
+
+    @property
+    def _comparable(self) -> str:
+        return self.text if self.kind == "text" else self.number if self.kind == "boolean" else self.sql
+
+    @property
+    def _grid(self) -> tuple[Decimal, Decimal]:
+        """The step between the values of an exact type, and a size that none of them reaches."""
+        if self.kind != "decimal":
+            return Decimal(1), Decimal(2**127)
+        digits, scale = map(int, self.type.removeprefix("DECIMAL").strip("()").split(","))
+        return Decimal(1).scaleb(-scale), Decimal(1).scaleb(digits - scale)
+
+    def _constant(self, value: Any) -> str:
+        """A coerced value in the column's own type, so that DuckDB need not cast the column."""
+        if isinstance(value, Decimal):
+            return f"'{value:f}'::{self.type}" if self.kind == "decimal" else literal(int(value))
+        if self.type == "DATE" and value.time() == dt.time():
+            return literal(value.date())
+        if self.kind == "time" and self.type.endswith(("ZONE", "TZ")):
+            return literal(value.replace(tzinfo=dt.timezone.utc))
+        return literal(value)
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """A range whose ends may be left out. It prints as words."""
+
+    low: Any = None
+    high: Any = None
+    strict_low: bool = False
+    strict_high: bool = False
+
+    @property
+    def ends(self) -> list[tuple[str, Any]]:
+        ends = [(">" if self.strict_low else ">=", self.low), ("<" if self.strict_high else "<=", self.high)]
+        return [(op, value) for op, value in ends if value is not None]
+
+    def __str__(self) -> str:
+        if [op for op, _ in self.ends] == [">=", "<="]:
+            return (
+                show(self.low) if self.low == self.high else f"between {show(self.low)} and {show(self.high)}"
+            )
+        words = {">": "above", ">=": "at least", "<": "below", "<=": "at most"}
+        return " and ".join(f"{words[op]} {show(value)}" for op, value in self.ends) or "anything"
+
+    def checked(self) -> Bounds:
+        """These bounds, unless they contradict each other."""
+        for _, value in self.ends:
+            if isinstance(value, list | dict) or value != value:
+                raise ConfigError(f"{value!r} cannot be a bound. Give a number, a text or a date.")
+        # Two texts may be dates or numbers, whose order only the column's type can tell.
+        if len(self.ends) == 2 and not isinstance(self.low, str) and not isinstance(self.high, str):
+            coerce = moment if isinstance(self.low, dt.date) else lambda value: value
+            if coerce(self.low) > coerce(self.high):
+                raise ConfigError(f"min_value {show(self.low)} is above max_value {show(self.high)}.")
+        return self
+
+    def sql(self, field: Field) -> str:
+        return " AND ".join(field.compare(op, value) for op, value in self.ends) or "true"
+
+    def hold(self, value: Any, coerce: Callable[[Any], Any] = exact) -> bool:
+        if value is None or value != value:
+            return False
+        return all(_OPERATORS[op](coerce(value), coerce(end)) for op, end in self.ends)

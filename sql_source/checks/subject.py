@@ -1,0 +1,99 @@
+"""The rows that are up for judgement, and what is known about them already."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from sql_source.core.duck import Connection, names, quote
+from sql_source.core.errors import ConfigError
+from sql_source.core.schema import TableSchema
+
+# Two columns that `Subject.marked` adds: a row's number, and whether this run brought it.
+ROW = '"#row"'
+NEW = '"#new"'
+
+
+class Count(NamedTuple):
+    """What a row check found."""
+
+    rows: int = 0  # that meet its row_condition
+    judged: int = 0  # of those, the ones not skipped as missing
+    unexpected: int = 0
+    old: int = 0  # of the unexpected rows, the ones that were loaded before
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The counts of row checks over some chunks, by the name of the check."""
+
+    rows: int = 0
+    counts: dict[str, Count] = field(default_factory=dict)
+
+    def __add__(self, other: Tally) -> Tally:
+        if not (self.rows and other.rows):
+            return self if self.rows else other
+        # A check that one side could not run has no total, so `judge` counts it afresh.
+        both = {
+            name: (count, other.counts[name]) for name, count in self.counts.items() if name in other.counts
+        }
+        totals = {name: Count(*map(sum, zip(*pair, strict=True))) for name, pair in both.items()}
+        return Tally(self.rows + other.rows, totals)
+
+
+def _no_table(name: str) -> str:
+    raise ConfigError(f"The table {name!r} is out of reach here. Run this check in a pipeline that loads it.")
+
+
+def _no_source(name: str, query: str) -> pa.Table:
+    raise ConfigError(f"The data source {name!r} is out of reach here. Use 'destination' to query this one.")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One table during one run. `new`, `held`, `rejects` and `label` are SQL."""
+
+    db: Connection
+    schema: TableSchema
+    new: str  # a table of this run's rows; any relation if `read_only`
+    held: str | None = None  # the rows that stay. Deleting from `new` may bring an older version back here
+    new_rows: int = 0
+    tally: Tally | None = None  # from a Screen that saw exactly the rows of `new`
+    complete: bool = True  # False when the read was stopped early
+    replace: bool = False
+    order: tuple[tuple[str, bool], ...] = ()  # (column, descending)
+    other_table: Callable[[str], str] = _no_table  # a table's name -> its relation, as it will stand
+    other_source: Callable[[str, str], pa.Table] = _no_source  # a data source's name and a query -> its rows
+    memory: dict[str, Any] = field(default_factory=dict)  # of the last verdict that was committed
+    changed: bool = True  # False when no row or column has changed since then
+    rejects: str = "rejects"  # the table to create for quarantined rows
+    label: str = ""  # what the user calls the table
+    chunk_size: int = 100_000  # rows for each call of a hook
+    read_only: bool = False  # nothing is being loaded, so nothing is moved or remembered
+    positions: bool = False  # rows are known by their position, as in a DataFrame
+    result_format: str | dict[str, Any] = "BASIC"  # for checks that name none
+
+    @property
+    def whole(self) -> str:
+        """The table as it would stand after the commit."""
+        if self.held is None:
+            return self.new
+        columns = names(self.schema.names)
+        return f"(SELECT {columns} FROM {self.held} UNION ALL SELECT {columns} FROM {self.new})"
+
+    def marked(self, with_held: bool = False) -> str:
+        """The new rows, and the held ones if asked, with the columns ROW and NEW."""
+        columns = names(self.schema.names)
+        if self.read_only:
+            new = f"SELECT {columns}, row_number() OVER () - 1 AS {ROW}, true AS {NEW} FROM {self.new}"
+        else:
+            # Aliases uncover DuckDB's rowid where a column of that name hides it.
+            aliases = {f"c{i}": quote(name) for i, name in enumerate(self.schema.names)}
+            restored = ", ".join(f"{alias} AS {name}" for alias, name in aliases.items())
+            new = f"SELECT {restored}, rowid AS {ROW}, true AS {NEW} FROM {self.new} t({', '.join(aliases)})"
+        if self.held is None or not with_held:
+            return f"({new})"
+        return f"({new} UNION ALL SELECT {columns}, row_number() OVER (), false FROM {self.held})"

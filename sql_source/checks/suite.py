@@ -1,0 +1,164 @@
+"""A named list of expectations, which Great Expectations can read and write."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sql_source.checks.check import Check
+from sql_source.checks.declare import checked, one_of, rule_of
+from sql_source.checks.expectations import Expectations, known_to_gx
+from sql_source.checks.rules import Rows
+from sql_source.core.errors import ConfigError
+from sql_source.core.results import Expectation, OnFail, jsonable
+
+# Beside the columns, these arguments say what a check is about. The others say how strict it is.
+_TOPIC = (
+    "row_condition",
+    "condition",
+    "metric",
+    "table",
+    "other_table_name",
+    "unexpected_rows_query",
+    "base_query",
+)
+
+
+class Suite(Expectations["Suite"]):
+    """Checks that belong together. Each `expect_*` call adds one, and returns the suite."""
+
+    def __init__(self, name: str = "default", expectations: Iterable[Expectation] = ()) -> None:
+        self.name = name
+        self.expectations = [checked(expectation) for expectation in expectations]
+        self.meta: dict[str, Any] = {}
+
+    def _expect(self, expectation: Expectation) -> Suite:
+        return self.add(expectation)
+
+    def __repr__(self) -> str:
+        lines = [f"  {check.rule.sentence}" for check in self.checks()]
+        return "\n".join([f"Suite {self.name!r} with {len(lines)} expectations", *lines])
+
+    def add(self, expectation: Expectation) -> Suite:
+        """Add an expectation, or update the same check on the same columns.
+
+        One that differs in both its arguments and `on_fail` is kept beside the other, as a second threshold.
+        """
+        new = checked(expectation)
+        for place, old in enumerate(self.expectations):
+            if _topic(old) == _topic(new) and (old.on_fail == new.on_fail or old.kwargs == new.kwargs):
+                self.expectations[place] = new
+                return self
+        self.expectations.append(new)
+        return self
+
+    def extend(self, other: Suite) -> Suite:
+        """Take every expectation of another suite, even several of one kind on one column."""
+        self.expectations += [each for each in other.expectations if each not in self.expectations]
+        return self
+
+    def remove(self, expectation: Expectation) -> Suite:
+        """Remove this expectation, or else the same check on the same columns."""
+        found = [each for each in self.expectations if each == expectation]
+        found = found or [each for each in self.expectations if _topic(each) == _topic(expectation)]
+        if not found:
+            raise ConfigError(f"The suite {self.name!r} has no {_name(expectation)}.")
+        self.expectations.remove(found[0])
+        return self
+
+    def checks(self) -> list[Check]:
+        """Each expectation with its rule, under a name that is unique in this suite."""
+        seen: Counter[str] = Counter()
+        checks = []
+        for expectation in self.expectations:
+            name = _name(expectation)
+            seen[name] += 1
+            unique = name if seen[name] == 1 else f"{name} #{seen[name]}"
+            checks.append(Check(unique, expectation, rule_of(expectation)))
+        return checks
+
+    def tables(self) -> list[str]:
+        """The other tables that the checks read, which must load first."""
+        return list(dict.fromkeys(table for check in self.checks() for table in check.rule.tables))
+
+    @property
+    def needs_arrival_order(self) -> bool:
+        """Whether a check compares neighbouring rows, so that a table with no key must keep their order."""
+        return any(check.among == "neighbours" for check in self.checks())
+
+    def to_json_dict(self) -> dict[str, Any]:
+        """Expectations that Great Expectations lacks go in `meta`, so that it can still read the rest."""
+        saved = [each.to_json_dict() for each in self.expectations]
+        ours = [
+            {**each, "position": place} for place, each in enumerate(saved) if not known_to_gx(each["type"])
+        ]
+        meta = jsonable(self.meta) | ({"sql_source": {"expectations": ours}} if ours else {})
+        return {"name": self.name, "expectations": [e for e in saved if known_to_gx(e["type"])], "meta": meta}
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        file = Path(path)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(
+            json.dumps(self.to_json_dict(), indent=2, ensure_ascii=False) + "\n", encoding="utf-8"
+        )
+        return file
+
+    @classmethod
+    def load(
+        cls, source: Suite | str | os.PathLike[str] | Mapping[str, Any], on_fail: OnFail | None = None
+    ) -> Suite:
+        """A copy of a suite, or one from Great Expectations' JSON, old or new.
+
+        `on_fail` replaces that of every expectation. One that blames no rows fails rather than quarantines.
+        """
+        one_of("on_fail", on_fail or "fail", ("fail", "quarantine", "warn"))
+        if isinstance(source, Suite):
+            name, expectations, meta = source.name, source.expectations, source.meta
+        else:
+            name, expectations, meta = _read(source)
+        suite = cls(name)
+        suite.meta = dict(meta)
+        for expectation in expectations:
+            wanted = on_fail or expectation.on_fail
+            if wanted == "quarantine" and not isinstance(
+                rule_of(checked(replace(expectation, on_fail="fail"))), Rows
+            ):
+                wanted = "fail"
+            suite.expectations.append(checked(replace(expectation, on_fail=wanted)))
+        return suite
+
+
+def _read(source: Any) -> tuple[str, list[Expectation], dict[str, Any]]:
+    is_file = isinstance(source, str | os.PathLike)
+    what = f"the suite {source}" if is_file else "the suite"
+    try:
+        if is_file:
+            data = json.loads(Path(source).read_text(encoding="utf-8-sig"))
+        else:
+            data = source.to_json_dict() if hasattr(source, "to_json_dict") else source
+        meta, saved = dict(data.get("meta") or {}), list(data["expectations"])
+        for ours in meta.pop("sql_source", {}).get("expectations", []):
+            saved.insert(ours["position"], ours)
+        name = data.get("name") or data.get("expectation_suite_name") or "default"
+        return name, [Expectation.from_json_dict(each) for each in saved], meta
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"Cannot read {what}: {error}") from None
+    except (KeyError, TypeError, AttributeError):
+        raise ConfigError(
+            f"Cannot read {what}: it needs a list 'expectations', each with a 'type'."
+        ) from None
+
+
+def _topic(expectation: Expectation) -> tuple[Any, ...]:
+    about = [expectation.kwargs.get(name) for name in _TOPIC]
+    return expectation.type, expectation.columns, expectation.kwargs.get("scope", "table"), about
+
+
+def _name(expectation: Expectation) -> str:
+    about = [expectation.kwargs[name] for name in ("metric", "condition") if name in expectation.kwargs]
+    return f"{expectation.type}({', '.join(map(str, [*about, *expectation.columns]))})"

@@ -1,0 +1,151 @@
+"""A table as a rule sees it: its columns, and the questions that can be asked of its rows."""
+
+from __future__ import annotations
+
+import datetime as dt
+import math
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from sql_source.checks.fields import Field
+from sql_source.checks.subject import Subject
+from sql_source.core.duck import Connection, literal, registered
+
+# What a check that cannot run raises. It then fails with the message, and the others go on.
+CANNOT_RUN = (duckdb.Error, pa.ArrowException, ValueError, TypeError, ArithmeticError, LookupError)
+
+_INLINE_VALUES = 1000  # more than these go in a table, rather than in the text of a query
+
+
+def fetch(db: Connection, query: str) -> list[tuple[Any, ...]]:
+    """A query's rows. Zoned times are fetched as plain ones, since DuckDB would need pytz for them."""
+    relation = db.sql(query)
+    types = [str(type_) for type_ in relation.types]
+    if not any("WITH TIME ZONE" in type_ for type_ in types):
+        return relation.fetchall()
+    plain = [f"#{i}::{type_.replace(' WITH TIME ZONE', '')}" for i, type_ in enumerate(types, 1)]
+    zoned = [type_ == "TIMESTAMP WITH TIME ZONE" for type_ in types]
+    return [
+        tuple(
+            value.replace(tzinfo=dt.timezone.utc) if is_zoned and isinstance(value, dt.datetime) else value
+            for value, is_zoned in zip(row, zoned, strict=True)
+        )
+        for row in db.sql(f"SELECT {', '.join(plain)} FROM ({query})").fetchall()
+    ]
+
+
+def measure_together(db: Connection, relation: str, wanted: Mapping[str, list[str]]) -> dict[str, Any]:
+    """Each check's aggregates from one shared scan, or else the error that they raise on their own."""
+    distinct = list(dict.fromkeys(sql for aggregates in wanted.values() for sql in aggregates))
+    try:
+        row = fetch(db, f"SELECT {', '.join(distinct)} FROM {relation}")[0] if distinct else ()
+    except CANNOT_RUN as error:
+        if len(wanted) == 1:
+            return dict.fromkeys(wanted, error)
+        return {name: measure_together(db, relation, {name: wanted[name]})[name] for name in wanted}
+    values = dict(zip(distinct, row, strict=True))
+    return {name: [values[sql] for sql in aggregates] for name, aggregates in wanted.items()}
+
+
+def batches(db: Connection, query: str) -> Iterator[pa.RecordBatch]:
+    """Stream a query. The connection can do nothing else until the last batch is taken."""
+    relation: Any = db.sql(query)
+    newer = hasattr(type(relation), "to_arrow_reader")  # DuckDB 1.5 renamed it
+    yield from relation.to_arrow_reader(100_000) if newer else relation.fetch_arrow_reader(100_000)
+
+
+def mask_of(flags: Iterable[bool]) -> pa.Array:
+    """An Arrow array of bools, built without `pa.array`, which imports pandas."""
+    data = bytes(flags)
+    return pa.Array.from_buffers(pa.uint8(), len(data), [None, pa.py_buffer(data)]).cast(pa.bool_())
+
+
+class Scratch:
+    """Temporary tables that last as long as one verdict."""
+
+    def __init__(self, db: Connection) -> None:
+        self.db = db
+        self.tables: list[str] = []
+
+    def keep(self, rows: str | pa.Table) -> str:
+        """Store a query's rows, or Arrow data, and return the table's name."""
+        if not isinstance(rows, str):
+            with registered(self.db, rows) as lent:
+                return self.keep(f"FROM {lent}")
+        name = f"scratch_{uuid.uuid4().hex}"
+        self.db.execute(f"CREATE TEMP TABLE {name} AS {rows}")
+        self.tables.append(name)
+        return name
+
+    def close(self) -> None:
+        while self.tables:
+            self.db.execute(f"DROP TABLE IF EXISTS {self.tables.pop()}")
+
+
+@dataclass(frozen=True)
+class Table:
+    """`table[name]` is a column as SQL, and `table.sql` is the relation of the rows in scope."""
+
+    subject: Subject
+    scratch: Scratch
+    relation: str
+    condition: str = "true"  # the check's row_condition
+    mostly: float | None = None
+    complete_result: bool = False  # whether the result format is COMPLETE
+    history: list[float] = field(default_factory=list)  # what this check noted in earlier runs
+
+    def __getitem__(self, name: str) -> Field:
+        return Field.of(self.subject.schema.column(name))
+
+    @property
+    def sql(self) -> str:
+        return self.relation if self.condition == "true" else f"(FROM {self.relation} WHERE {self.condition})"
+
+    def fetch(self, query: str) -> list[tuple[Any, ...]]:
+        return fetch(self.subject.db, query)
+
+    def measure(self, *aggregates: str) -> tuple[Any, ...]:
+        """Aggregates of the rows, at the cost of a scan."""
+        return self.fetch(f"SELECT {', '.join(aggregates)} FROM {self.sql}")[0]
+
+    def quantiles(self, column: Field, shares: Sequence[float], between: str = "linear") -> list[Any]:
+        """Exact quantiles, as pandas gives them. It costs a sort, which unlike `quantile()` can spill."""
+        (count,) = self.measure(f"count({column})")
+        if not count or not shares:
+            return [None] * len(shares)
+        places = [share * (count - 1) for share in shares]
+        ranks = ", ".join(str(rank) for place in places for rank in (math.floor(place), math.ceil(place)))
+        ordered = f"SELECT {column} AS value FROM {self.sql} WHERE {column} IS NOT NULL"
+        ranked = f"SELECT row_number() OVER (ORDER BY value) - 1 AS rank, value FROM ({ordered})"
+        values = dict(self.fetch(f"FROM ({ranked}) WHERE rank IN ({ranks})"))
+
+        def at(place: float) -> Any:
+            low, high = values[math.floor(place)], values[math.ceil(place)]
+            if between in ("linear", "midpoint") and low != high:
+                share = 0.5 if between == "midpoint" else place % 1
+                return low + (high - low) * (type(low)(str(share)) if column.kind == "decimal" else share)
+            return {"lower": low, "higher": high}.get(between, values[round(place)])
+
+        return [at(place) for place in places]
+
+    def ask_python(self, column: Field, good: Callable[[str], object], sure: str = "NULL") -> str:
+        """SQL for a test that only Python can make, which is called once for each distinct text.
+
+        Where the SQL in `sure` is true or false, that is the answer, and Python is not asked.
+        """
+        unsure = f"{column} IS NOT NULL AND ({sure}) IS NULL AND {self.condition}"
+        query = f"SELECT DISTINCT {column.text} AS value FROM {self.subject.new} WHERE {unsure}"
+        bad = []
+        for batch in batches(self.subject.db, query):
+            bad.append(batch.filter(mask_of(not good(value) for value in batch[0].to_pylist())))
+        if not any(map(len, bad)):
+            return f"coalesce({sure}, true)"
+        values = pa.Table.from_batches(bad)
+        if len(values) > _INLINE_VALUES:
+            return f"coalesce({sure}, {column.text} NOT IN (FROM {self.scratch.keep(values)}))"
+        return f"coalesce({sure}, {column.text} NOT IN ({', '.join(map(literal, values[0].to_pylist()))}))"

@@ -1,0 +1,1 @@
+"""Explore data and try checks on it, outside a load."""
