@@ -16,6 +16,7 @@ Condition = Callable[[TableSchema], str]
 
 _SQL_WORD = re.compile(r"""'(?:[^']|'')*'|"((?:[^"]|"")+)"|\b([^\W\d]\w*)\b(?!\s*\()""")
 _PANDAS_SIGN = re.compile(r"""'[^']*'|"[^"]*"|`([^`]+)`|[&|]""")
+_MIRROR = str.maketrans("<>", "><")
 _NULL_TESTS = {"notnull": "!=", "notna": "!=", "isnull": "==", "isna": "=="}
 _OPERATORS = {
     ast.Eq: "==",
@@ -83,6 +84,11 @@ def _from_python(node: ast.expr) -> Condition:
                 case ast.Call(ast.Name("date"), [text]):
                     right = text
             return _comparison(_column(left), _OPERATORS[type(op)], ast.literal_eval(right))
+        case ast.Compare(low, [first, second], [column, high]):
+            lower = _comparison(
+                _column(column), _OPERATORS[type(first)].translate(_MIRROR), ast.literal_eval(low)
+            )
+            return _joined("and", [lower, _from_python(ast.Compare(column, [second], [high]))])
         case ast.Call(ast.Attribute(column, "isin"), [values]):
             return _comparison(_column(column), "IN", ast.literal_eval(values))
         case ast.Call(ast.Attribute(column, method), []):

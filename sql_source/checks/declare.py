@@ -106,6 +106,8 @@ def checked(given: Expectation) -> Expectation:
         raise unknown("expectation", given.type, expectation_types())
     own = _BUILDERS[given.type][1]
     kwargs = {k: _plain(v) for k, v in given.kwargs.items() if k not in _IGNORED and v is not None}
+    if not isinstance(kwargs.get("meta", {}), dict):
+        raise ConfigError(f"{given.type}: meta must be a dict, such as {{'notes': 'Why this holds.'}}.")
     meta = {**given.meta, **kwargs.pop("meta", {})}
     meta |= {name: kwargs.pop(name) for name in ("notes", "description") if name in kwargs}
     lenient = "severity" in kwargs and kwargs.pop("severity") != "critical"

@@ -43,7 +43,7 @@ def judge(suite: Suite, subject: Subject, hooks: Sequence[Hook] = ()) -> Verdict
         if subject.complete:
             trial.run(checks, hooks)
         else:
-            trial.judge_rows([check for check in checks if check.among == "none" and trial.tallied(check)])
+            trial.judge_rows([check for check in checks if check.among == "none"])
     in_order = [trial.results.pop(check.name) for check in checks if check.name in trial.results]
     validation = Validation(suite.name, (*in_order, *trial.results.values()))
     warnings = []

@@ -23,7 +23,7 @@ def move_rows(subject: Subject, scratch: Scratch, blames: Mapping[str, str], rej
 
     reasons = ", ".join(f"CASE WHEN {flag} THEN {literal(name)} END" for name, flag in flags.items())
     failed = f"list_filter([{reasons}], lambda reason: reason IS NOT NULL)::VARCHAR[] AS _failed"
-    select = f"SELECT {names(subject.schema.names)}, {failed} FROM {rows} JOIN {marks} USING ({ROW})"
+    select = f"SELECT {names(subject.schema.names)}, {failed} FROM {rows} JOIN (FROM {marks}) USING ({ROW})"
     db.execute(f"CREATE TABLE IF NOT EXISTS {subject.rejects} AS {select} LIMIT 0")
     db.execute(f"INSERT INTO {subject.rejects} {select}")
 

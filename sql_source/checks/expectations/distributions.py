@@ -119,8 +119,8 @@ class DistributionExpectations:
     ) -> Whole:
         """The Kullback-Leibler divergence from an expected distribution is at most `threshold`.
 
-        `partition_object` has `weights`, with `values` or with `bins` and perhaps `tail_weights`. The holdouts
-        set weight aside for empty bins and for values outside the partition, which else diverge infinitely.
+        `partition_object` has `weights`, with `values` or with `bins` and perhaps `tail_weights`. The
+        holdouts set weight aside for empty bins and unforeseen values, which would diverge infinitely.
         """
         if threshold is not None and threshold < 0:
             raise ConfigError("threshold must not be negative.")

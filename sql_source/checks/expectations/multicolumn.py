@@ -12,6 +12,7 @@ from sql_source.checks.fields import Field, show
 from sql_source.checks.rules import Rows, Skip
 from sql_source.checks.table import Table
 from sql_source.checks.uniqueness import is_unique
+from sql_source.core.duck import quote
 from sql_source.core.errors import ConfigError
 
 IgnorePair = Literal["both_values_are_missing", "either_value_is_missing", "neither"]
@@ -163,10 +164,17 @@ class MulticolumnExpectations:
         """A predicate in DuckDB's SQL holds for each row. As in a CHECK constraint, NULL passes."""
         if not condition.strip():
             raise ConfigError("give a SQL predicate, such as 'shipped_at >= ordered_at'.")
-        sql = parse_condition(condition)
-        return Rows(
-            f"Each row must satisfy {condition}", [], lambda t: f"{sql(t.subject.schema)} IS NOT FALSE"
-        )
+        predicate = parse_condition(condition)
+
+        def good(t: Table) -> str:
+            sql, columns = predicate(t.subject.schema), t.subject.schema.columns
+            blank = ", ".join(f"NULL::{column.type} AS {quote(column.name)}" for column in columns)
+            ((_, type_, *_),) = t.fetch(f"DESCRIBE SELECT {sql} FROM (SELECT {blank})")
+            if type_ != "BOOLEAN":
+                raise ConfigError(f"The condition gives {type_}, and must give true or false.")
+            return f"{sql} IS NOT FALSE"
+
+        return Rows(f"Each row must satisfy {condition}", [], good)
 
 
 def _skip(ignore_row_if: str) -> Skip:

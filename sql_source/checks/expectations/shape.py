@@ -89,7 +89,7 @@ class ShapeExpectations:
 
     @expectation
     def expect_column_type_to_be(self, column: str, type_: str, **_: Unpack[Options]) -> Whole:
-        """The column has this type, as the source, DuckDB or Python names it: "VARCHAR(20)", "TEXT", "str"."""
+        """The column has a type, as the source, DuckDB or Python names it: "VARCHAR(20)", "TEXT", "str"."""
         return _typed(column, [type_])
 
     @expectation

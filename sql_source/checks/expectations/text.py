@@ -164,7 +164,7 @@ class TextExpectations:
     def expect_column_values_to_match_json_schema(
         self, column: str, json_schema: dict[str, Any], **_: Unpack[Options]
     ) -> Rows:
-        """Each value is JSON that meets a JSON Schema. It needs `jsonschema`, and fetches no remote `$ref`."""
+        """Each value is JSON that meets a JSON Schema. It needs `jsonschema`, and never fetches a `$ref`."""
         jsonschema = require("jsonschema", "jsonschema", "A JSON Schema check")
         dialect = jsonschema.validators.validator_for(json_schema)
         try:
