@@ -1,0 +1,1 @@
+"""Read SQL tables as Arrow chunks, exactly."""

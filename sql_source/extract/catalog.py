@@ -1,0 +1,113 @@
+"""Find a source's tables, and describe a table or a query as a selection."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import sqlalchemy as sa
+
+from sql_source.core.errors import ConfigError, unknown
+from sql_source.core.schema import TableSchema
+from sql_source.extract.database import Database
+from sql_source.extract.dialects.base import UNSIZED
+from sql_source.extract.selection import Selection
+
+
+def table_names(database: Database, schema: str | None, views: bool = False) -> list[str]:
+    with database.connect("list its tables") as connection:
+        names = database.dialect.table_names(connection, schema)
+        if not names and schema and schema not in (schemas := sa.inspect(connection).get_schema_names()):
+            raise unknown("schema", schema, schemas, str(database))
+        return sorted(names + (_view_names(connection, schema) if views else []))
+
+
+def resolve(database: Database, schema: str | None, wanted: Iterable[str]) -> list[str]:
+    """The source's own spelling of each table or view. Another letter case is accepted."""
+    with database.connect("list its tables") as connection:
+        known = sa.inspect(connection).get_table_names(schema) + _view_names(connection, schema)
+    exact = set(known)
+
+    def spell(name: str) -> str:
+        matches = [name] if name in exact else [other for other in known if other.lower() == name.lower()]
+        if len(matches) != 1:
+            raise unknown("table", name, known, f"schema {schema} of {database}" if schema else str(database))
+        return matches[0]
+
+    return list(map(spell, wanted))
+
+
+def reflect(database: Database, schema: str | None, names: list[str]) -> dict[str, sa.Table]:
+    """Reflect tables together, which costs far less than one at a time."""
+    metadata = sa.MetaData(schema=schema)
+    with database.connect(f"describe {', '.join(names[:3])}") as connection, _unknown_types_allowed():
+        database.dialect.reflect(connection, metadata, names)
+    return {table.name: table for table in metadata.tables.values()}
+
+
+def retype(table: sa.Table, adapter: Callable[[Any], Any]) -> None:
+    for column in table.columns:
+        if (changed := adapter(column.type)) is not None and changed is not column.type:
+            column.type = sa.types.to_instance(changed)
+            column.info.pop("declared", None)
+
+
+def select_table(database: Database, table: sa.Table) -> Selection:
+    present = {column.name for column in table.columns}
+    key = tuple(str(column.name) for column in table.primary_key)
+    return _selection(
+        database, table, table.name, list(table.columns), key if present.issuperset(key) else ()
+    )
+
+
+def select_query(database: Database, name: str, query: str) -> Selection:
+    """The user's SELECT, taken as it is written: a colon in it is not a parameter."""
+    query = re.sub(r"[\s;]+$", "", query).replace(":", r"\:")
+    with database.connect(f"run the query for {name}") as connection, _unknown_types_allowed():
+        columns = database.dialect.describe_query(connection, query)
+    if len({column.name for column in columns}) < len(columns):
+        raise ConfigError(f"The query for {name} returns two columns with one name. Give them aliases.")
+    source = sa.text(f"{query}\n").columns(*(sa.column(c.name, c.type) for c in columns)).subquery("q")
+    return _selection(database, source, name, columns, ())
+
+
+def select_statement(database: Database, name: str, statement: Any) -> Selection:
+    """What a `query_adapter_callback` made of a table's SELECT."""
+    if not isinstance(statement, sa.Select):
+        plain = type(database.engine.dialect)(paramstyle="named")  # type: ignore[call-arg]
+        text = statement.compile(dialect=plain, compile_kwargs={"literal_binds": True})
+        return select_query(database, name, str(text))
+    source = statement.subquery("q")
+    pairs = zip(source.c, statement.selected_columns, strict=True)
+    columns = [sa.Column(c.name, c.type, info=getattr(original, "info", {})) for c, original in pairs]
+    return _selection(database, source, name, columns, ())
+
+
+def _selection(
+    database: Database, source: sa.FromClause, name: str, columns: list[sa.Column[Any]], key: tuple[str, ...]
+) -> Selection:
+    if not columns:
+        raise ConfigError(f"{name} has no columns to read. Keep at least one.")
+    described = tuple(database.dialect.describe(database.engine.dialect, column) for column in columns)
+    unsized = frozenset(column.name for column in described if column.type.startswith(UNSIZED))
+    return Selection(source, TableSchema(str(name), described, key), unsized)
+
+
+def _view_names(connection: sa.Connection, schema: str | None) -> list[str]:
+    inspector = sa.inspect(connection)
+    names = inspector.get_view_names(schema)
+    if connection.dialect.name == "postgresql":
+        names += inspector.get_materialized_view_names(schema)
+        names += inspector.get_foreign_table_names(schema)  # type: ignore[attr-defined]
+    return names
+
+
+@contextmanager
+def _unknown_types_allowed() -> Iterator[None]:
+    """SQLAlchemy warns of types that it does not know. We read those too."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", sa.exc.SAWarning)
+        yield

@@ -1,0 +1,22 @@
+"""One module a database. Each states only how it differs from `base.Dialect`, and loads on first use."""
+
+from __future__ import annotations
+
+import importlib
+
+from sql_source.extract.dialects.base import Dialect
+
+_MODULES = {
+    "postgresql": "postgres",
+    "postgres": "postgres",
+    "mysql": "mysql",
+    "mariadb": "mysql",
+    "sqlite": "sqlite",
+}
+
+
+def dialect_for(backend: str) -> Dialect:
+    if backend not in _MODULES:
+        return Dialect()
+    found: Dialect = importlib.import_module(f"{__name__}.{_MODULES[backend]}").DIALECT
+    return found

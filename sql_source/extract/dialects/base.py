@@ -1,0 +1,204 @@
+"""How to read any database that SQLAlchemy knows."""
+
+from __future__ import annotations
+
+import datetime as dt
+import functools
+import itertools
+import sys
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from sql_source.core import types
+from sql_source.core.chunk import CHUNK_BYTES
+from sql_source.core.schema import Column
+from sql_source.extract import fit, sizing
+from sql_source.extract.selection import Expression, Selection, raw
+from sql_source.extract.sizing import Extent
+
+# Some rows, not yet decoded. Calling it gives one array a column, so decoding overlaps the next read.
+Block = Callable[[], Sequence[pa.Array]]
+Blocks = Generator[Block, None, None]
+Comparison = Callable[[Any, Any], Any]  # such as operator.ge
+Trouble = Literal["transient", "cancelled"]
+
+UNSIZED = "?"  # starts a type that does not yet say what holds the values: they must be measured
+_MOST_ROWS_A_FETCH = 512
+
+
+class Dialect:
+    default_port: int | None = None
+
+    # Connecting
+
+    def create_engine(self, url: sa.URL, options: dict[str, Any]) -> sa.Engine:
+        return sa.create_engine(url, **options)
+
+    @contextmanager
+    def session(self, connection: sa.Connection) -> Iterator[None]:
+        """Set a connection up for exact reading, and leave it as it was."""
+        yield
+
+    def interrupt(self, driver_connection: Any) -> None:
+        """From another thread, stop the statement that is running."""
+
+    def trouble(self, error: BaseException) -> Trouble | None:
+        """Whether a driver's error may pass on another try, or on a try with a shorter statement."""
+        return None
+
+    # Types
+
+    def table_names(self, connection: sa.Connection, schema: str | None) -> list[str]:
+        return sa.inspect(connection).get_table_names(schema)
+
+    def reflect(self, connection: sa.Connection, metadata: sa.MetaData, names: list[str]) -> None:
+        metadata.reflect(connection, only=names, views=True, resolve_fks=False)
+
+    def describe(self, sql: sa.Dialect, column: sa.Column[Any]) -> Column:
+        try:
+            declared = column.type.compile(sql)
+        except sa.exc.CompileError:
+            declared = ""
+        return Column(str(column.name), self.column_type(column.type), "", declared, bool(column.nullable))
+
+    def describe_query(self, connection: sa.Connection, query: str) -> list[sa.Column[Any]]:
+        """The columns of a SELECT. With no types to go by, they are all measured."""
+        names = connection.execute(sa.text(no_rows(query))).keys()
+        return [sa.Column(name) for name in names]
+
+    def column_type(self, declared: sa.types.TypeEngine[Any]) -> str:
+        if isinstance(declared, sa.TypeDecorator):
+            return self.column_type(declared.impl_instance)
+        if isinstance(declared, sa.Numeric) and not isinstance(declared, sa.Float):
+            if declared.precision is None:
+                return UNSIZED
+            scale = max(declared.scale or 0, 0)
+            whole = max(declared.precision - (declared.scale or 0), 0)
+            return types.decimal(whole, scale) if whole + scale <= types.MAX_DIGITS else UNSIZED
+        if isinstance(declared, sa.DateTime):
+            return types.TIMESTAMPTZ if declared.timezone else "TIMESTAMP"
+        if isinstance(declared, sa.Time):
+            return "VARCHAR" if declared.timezone else "TIME"
+        return next((type_ for family, type_ in _TYPES.items() if isinstance(declared, family)), UNSIZED)
+
+    def measure(self, connection: sa.Connection, selection: Selection) -> dict[str, Extent]:
+        """The extent of each column's values. Reads those columns in full."""
+        extents = dict.fromkeys(selection.schema.names, Extent())
+        for rows in fetch(connection, selection.select(*map(raw, map(selection.column, extents)))):
+            for name, values in zip(selection.schema.names, zip(*rows, strict=True), strict=True):
+                extents[name] |= self.extent(values, selection.schema.column(name))
+        return extents
+
+    def extent(self, values: Sequence[Any], column: Column) -> Extent:
+        return sizing.of_values(values)
+
+    def sized(self, column: Column, extent: Extent) -> str:
+        """The type for a measured column."""
+        if column.source_type.startswith(("DECIMAL", "NUMERIC", "NUMBER")):
+            return extent.exact_type()
+        return extent.any_type()
+
+    def may_widen(self, column: Column, lost: list[str], measured: bool) -> bool:
+        """Whether a wider type might hold these values, which did not fit."""
+        return measured
+
+    # Reading
+
+    def read(self, connection: sa.Connection, selection: Selection) -> Blocks:
+        """The fastest exact reader for this connection."""
+        return self.read_rows(connection, selection)
+
+    def read_rows(self, connection: sa.Connection, selection: Selection) -> Blocks:
+        """The generic reader: Python values from the driver."""
+        columns = selection.schema.columns
+        query = selection.select(*(self.for_rows(selection.column(c.name), c).label(None) for c in columns))
+        for rows in fetch(connection, query):
+            yield functools.partial(self._to_arrays, rows, columns)
+
+    def for_rows(self, expression: Expression, column: Column) -> Expression:
+        """What the generic reader selects for a column, so that the driver changes nothing."""
+        if column.type == "JSON" and column.source_type:
+            return sa.cast(expression, sa.Text)
+        return raw(expression) if isinstance(expression.type, sa.Numeric | sa.Enum) else expression
+
+    def to_array(self, values: Sequence[Any], column: Column) -> pa.Array:
+        return fit.to_array(values, column.type)
+
+    def convert(self, values: pa.Array, column: Column) -> pa.Array:
+        """From what either reader gives to the column's type."""
+        return fit.fit(values, column.type)
+
+    def _to_arrays(self, rows: Sequence[Any], columns: Sequence[Column]) -> list[pa.Array]:
+        return list(map(self.to_array, zip(*rows, strict=True), columns))
+
+    # Cursors
+
+    def clock(self, connection: sa.Connection) -> tuple[dt.datetime, dt.datetime]:
+        """The source's time: in UTC, and on its wall clock. Both are naive."""
+        now = dt.datetime.now(dt.timezone.utc).replace(tzinfo=None)
+        wall = connection.scalar(sa.select(sa.func.current_timestamp()))
+        return now, wall.replace(tzinfo=None) if isinstance(wall, dt.datetime) else now
+
+    def compare(self, expression: Expression, column: Column, compare: Comparison, value: Any) -> Expression:
+        """A condition on a cursor. A time is in UTC: aware for a zoned column, else naive."""
+        if column.type == "VARCHAR" and isinstance(value, dt.date):
+            value = str(value).removesuffix(" 00:00:00")
+        condition: Expression = compare(expression, self.parameter(value))
+        return condition
+
+    def parameter(self, value: Any) -> Expression:
+        return sa.literal(value)
+
+    def is_missing(self, expression: Expression, column: Column) -> Expression:
+        """Rows that have no usable cursor value."""
+        return expression.is_(None) if column.nullable else sa.false()
+
+
+_TYPES: dict[Any, str] = {
+    sa.Boolean: "BOOLEAN",
+    sa.SmallInteger: "SMALLINT",
+    sa.Integer: "BIGINT",
+    sa.Float: "DOUBLE",
+    sa.Date: "DATE",
+    sa.Interval: "INTERVAL",
+    sa.Uuid: "UUID",
+    sa.JSON: "JSON",
+    sa.String: "VARCHAR",
+    sa.LargeBinary | sa.BINARY | sa.VARBINARY: "BLOB",
+}
+
+
+def fetch(connection: sa.Connection, query: sa.Select[Any]) -> Iterator[list[Any]]:
+    """Stream a query's rows in lists of about CHUNK_BYTES, as Python holds them."""
+    options = {"stream_results": True, "max_row_buffer": _MOST_ROWS_A_FETCH}
+    result = connection.execute(query, execution_options=options)
+    rows: list[Any] = []
+    size, step = 0, 8
+    while fetched := result.fetchmany(step):
+        fetched_size = sum(map(sys.getsizeof, itertools.chain.from_iterable(fetched)))
+        step = max(1, min(_MOST_ROWS_A_FETCH, 4 * step, CHUNK_BYTES * step // fetched_size))
+        rows += fetched
+        size += fetched_size
+        if size >= CHUNK_BYTES:
+            yield rows
+            rows, size = [], 0
+    if rows:
+        yield rows
+
+
+def render(connection: sa.Connection, query: sa.Select[Any]) -> tuple[str, Any]:
+    """A query as the driver takes it, for readers that go around SQLAlchemy's results."""
+    state = query.compile(connection).construct_expanded_state()
+    values = {
+        name: state.processors[name](value) if name in state.processors else value  # type: ignore[operator]
+        for name, value in state.parameters.items()
+    }
+    return state.statement, values if state.positiontup is None else [values[n] for n in state.positiontup]
+
+
+def no_rows(query: str) -> str:
+    return f"SELECT * FROM ({query}\n) q WHERE 1 = 0"

@@ -1,0 +1,93 @@
+"""PostgreSQL's fast reader: COPY as CSV, parsed by Arrow. No value becomes a Python object."""
+
+from __future__ import annotations
+
+import functools
+import io
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.csv
+import sqlalchemy as sa
+
+from sql_source.core import threads, types
+from sql_source.core.chunk import CHUNK_BYTES
+from sql_source.core.schema import Column
+from sql_source.extract.dialects.base import Block, Blocks, render
+
+
+def read(connection: sa.Connection, query: sa.Select[Any], columns: Sequence[Column]) -> Blocks:
+    driver: Any = connection.connection.driver_connection
+    select, parameters = render(connection, query)
+    statement = f"COPY ({select}\n) TO STDOUT (FORMAT csv, ENCODING 'UTF8')"
+
+    def copy(put: Callable[[Block], None]) -> None:
+        # The driver writes a row at a time. A buffer written in C keeps Python out of that loop.
+        sink = _WholeRows(lambda rows: put(functools.partial(_parse, rows, columns)))
+        with io.BufferedWriter(sink, CHUNK_BYTES) as buffer, driver.cursor() as cursor:
+            try:
+                if connection.dialect.driver == "psycopg2":
+                    cursor.copy_expert(cursor.mogrify(statement, parameters), buffer)
+                else:
+                    with cursor.copy(statement, parameters) as rows:
+                        buffer.writelines(rows)
+            except BaseException:
+                sink.close()  # what is buffered is of no use now
+                raise
+
+    return threads.produced(copy, driver.cancel)
+
+
+class _WholeRows(io.RawIOBase):
+    """Passes on what is written to it, cut only where a row ends."""
+
+    def __init__(self, deliver: Callable[[bytes], None]) -> None:
+        self._deliver = deliver
+        self._pending = b""
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        # A first line of our own stops Arrow from taking a value's leading U+FEFF for a byte order mark.
+        rows = b"".join([self._pending or b"-\n", data])
+        is_whole = rows.endswith(b"\n") and rows.count(b'"') % 2 == 0
+        self._pending = b"" if is_whole else rows
+        if is_whole:
+            self._deliver(rows)
+        return len(data)
+
+
+def _parse(rows: bytes, columns: Sequence[Column]) -> list[pa.Array]:
+    try:
+        return _read_csv(
+            rows, [types.to_arrow(c.type) if _arrow_reads(c.type) else pa.string() for c in columns]
+        )
+    except pa.ArrowInvalid:  # such as `infinity` in a date, which `fit` takes from here
+        return _read_csv(rows, [pa.string()] * len(columns))
+
+
+def _arrow_reads(type_: str) -> bool:
+    return types.is_number(type_) or type_ in types.MOMENTS or type_ in ("BOOLEAN", "TIME")
+
+
+def _read_csv(rows: bytes, column_types: list[pa.DataType]) -> list[pa.Array]:
+    names = [str(position) for position in range(len(column_types))]
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(rows),
+        pyarrow.csv.ReadOptions(column_names=names, skip_rows=1, use_threads=False, block_size=len(rows) + 1),
+        pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict(zip(names, column_types, strict=True)),
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+            true_values=["t"],
+            false_values=["f"],
+            check_utf8=False,
+        ),
+    )
+    return [
+        column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns
+    ]
