@@ -1,0 +1,108 @@
+"""Fixtures for every test: a project folder of its own, empty databases and an S3 bucket."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.databases import Database
+from tests.servers import Server, mysql_server, postgres_server
+
+# Set on import, because some libraries read these when they are imported.
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    GX_ANALYTICS_ENABLED="false",
+    RUNTIME__DLTHUB_TELEMETRY="false",
+)
+
+settings.register_profile(
+    "quick",
+    max_examples=30,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+# For a longer search with new examples: ./test --hypothesis-profile=thorough
+settings.register_profile("thorough", settings.get_profile("quick"), max_examples=1000, derandomize=False)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
+    """The test's working directory: an empty project that none of the developer's settings reach."""
+    for name in list(os.environ):
+        if name.startswith(("SOURCES__", "DESTINATION__", "DLT_", "AWS_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    (tmp_path / ".dlt").mkdir()
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture(scope="session")
+def shared_postgres() -> Iterator[Server]:
+    with postgres_server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def shared_mysql() -> Iterator[Server]:
+    with mysql_server() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(shared_postgres: Server) -> Iterator[Database]:
+    with shared_postgres.database() as database:
+        yield database
+
+
+@pytest.fixture
+def mysql(shared_mysql: Server) -> Iterator[Database]:
+    with shared_mysql.database() as database:
+        yield database
+
+
+@pytest.fixture
+def sqlite(tmp_path: Path) -> Database:
+    file = tmp_path / "source.db"
+    file.touch()
+    return Database("sqlite", f"sqlite:///{file}")
+
+
+@pytest.fixture(params=["postgres", "mysql", "sqlite"])
+def db(request: pytest.FixtureRequest) -> Database:
+    """Runs the test once on each kind of database."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint() -> Iterator[str]:
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    yield "http://{}:{}".format(*server.get_host_and_port())
+    server.stop()
+
+
+@pytest.fixture
+def s3(s3_endpoint: str, project: Path, monkeypatch: pytest.MonkeyPatch) -> str:
+    """The URL of a fresh bucket, `s3://<name>`. The AWS_* variables lead any client to it."""
+    import boto3
+
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_endpoint)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "testing")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "testing-s3cret")
+    monkeypatch.setenv("AWS_REGION", "us-east-1")
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+    bucket = f"bucket-{uuid.uuid4().hex[:12]}"
+    client = boto3.Session().client("s3")
+    client.create_bucket(Bucket=bucket)
+    client.close()
+    return f"s3://{bucket}"
