@@ -1,0 +1,127 @@
+"""Bring any data that we accept within DuckDB's reach: lent if it is in memory, else streamed in."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import uuid
+import warnings
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from sql_source.core import duck, naming
+from sql_source.core.chunk import UNFIT, WORKING, Chunk
+from sql_source.core.schema import Column, TableSchema
+from sql_source.explore import frames
+from sql_source.extract.files import FileReader
+from sql_source.extract.sizing import TooNarrow
+
+_MEMORY = "2GB"  # for streamed rows. The rest of them wait on disk
+
+
+class Stream(Protocol):
+    """Rows that are not in memory."""
+
+    @property
+    def schema(self) -> TableSchema:
+        """The columns. Reading one may show that it needs a wider type."""
+
+    def chunks(self, columns: Sequence[str], limit: int | None) -> Generator[Chunk, None, None]:
+        """The rows. After `TooNarrow`, call it again."""
+
+
+@dataclass(frozen=True)
+class Relation:
+    """Rows in a DuckDB of their own, where `sql` names them."""
+
+    db: duck.Connection
+    sql: str
+    schema: TableSchema  # with the source's key, if it has one and its columns were read
+    rows: int
+
+
+def to_relation(data: Any, columns: Iterable[str] | None = None, limit: int | None = None) -> Relation:
+    """Read a table, frame, file, resource, asset or batch: these columns, and the first `limit` rows."""
+    source = opened(data)
+    whole = schema_of(source)
+    wanted = whole.names if columns is None else [whole.column(name).name for name in columns]
+    schema = TableSchema(
+        whole.name,
+        tuple(column for column in whole.columns if column.name in wanted),
+        whole.key if set(wanted).issuperset(whole.key) else (),
+    )
+    if isinstance(source, pa.Table):
+        return _lent(source.select(schema.names).slice(0, min(len(source), limit or len(source))), schema)
+    while True:
+        with suppress(TooNarrow), closing(source.chunks(schema.names, limit)) as chunks:
+            return _copied(chunks, schema)
+
+
+def opened(data: Any) -> pa.Table | Stream:
+    """The data in one of two forms, with no rows read that need not be."""
+    if isinstance(data, str | os.PathLike):
+        return FileReader.at(data)
+    if frames.library_of(data) == "pyspark":
+        return frames.SparkFrame(data)
+    if isinstance(data, FileReader | frames.SparkFrame):
+        return data
+    return frames.to_arrow(data)
+
+
+def schema_of(source: pa.Table | Stream) -> TableSchema:
+    if not isinstance(source, pa.Table):
+        return source.schema
+    with duck.connect() as db:
+        found = db.from_arrow(source.schema.empty_table()).types
+    columns = [
+        # DuckDB 1.x takes a column of nothing but nulls for integers.
+        Column(field.name, '"NULL"' if pa.types.is_null(field.type) else str(type_))
+        for field, type_ in zip(source.schema, found, strict=True)
+    ]
+    return TableSchema("data", tuple(columns))
+
+
+def distinct_names(schema: TableSchema) -> TableSchema:
+    """DuckDB cannot tell `Qty` from `qty`, so one gets a suffix. Checks still find it by its own name."""
+    names = naming.assign(schema.names, str, {})
+    columns = [
+        c if names[c.name] == c.name else replace(c, name=names[c.name], source_name=c.name)
+        for c in schema.columns
+    ]
+    return TableSchema(schema.name, tuple(columns), tuple(names[name] for name in schema.key))
+
+
+def _lent(data: pa.Table, schema: TableSchema) -> Relation:
+    db, schema = duck.connect(), distinct_names(schema)
+    db.register("data", data.rename_columns(schema.names))
+    return Relation(db, "data", schema, len(data))
+
+
+def _copied(chunks: Iterable[Chunk], schema: TableSchema) -> Relation:
+    spill = Path(tempfile.gettempdir(), f"sql_source_{uuid.uuid4().hex}")  # DuckDB makes and removes it
+    db = duck.connect(memory_limit=_MEMORY, temp_directory=str(spill))
+    stored, rows, unfit = None, 0, 0
+    for chunk in chunks:
+        if stored is None:
+            read = tuple(column for column in chunk.columns if column.name not in WORKING)
+            stored = _create(db, replace(schema, columns=read))
+        with duck.registered(db, chunk.data.select(schema.names).rename_columns(stored.names)) as lent:
+            db.execute(f"INSERT INTO data FROM {lent}")
+        rows += len(chunk.data)
+        if UNFIT in chunk.columns:
+            unfit += len(chunk.data) - chunk.data[UNFIT.name].null_count
+    if unfit:
+        message = f"{schema.name} has values that do not fit their column's type, in {unfit:,} of its rows."
+        warnings.warn(f"{message} They count as missing. A pipeline's load lists them.", stacklevel=2)
+    return Relation(db, "data", stored or _create(db, schema), rows)
+
+
+def _create(db: duck.Connection, schema: TableSchema) -> TableSchema:
+    schema = distinct_names(schema)
+    db.execute(f"CREATE TABLE data ({', '.join(f'{duck.quote(c.name)} {c.type}' for c in schema.columns)})")
+    return schema

@@ -1,0 +1,65 @@
+"""DataFrames as Arrow: pandas and Polars whole, and Spark a partition at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from sql_source.core.chunk import Chunk
+from sql_source.core.errors import ConfigError, require
+from sql_source.core.schema import TableSchema
+from sql_source.extract.files import arrow_columns
+
+
+def library_of(data: Any) -> str:
+    """The package that defines a frame's class, found without importing any."""
+    libraries = (kind.__module__.partition(".")[0] for kind in type(data).__mro__)
+    return next((name for name in libraries if name in ("pandas", "polars", "pyspark")), "")
+
+
+def to_arrow(data: Any) -> pa.Table:
+    library = library_of(data)
+    try:
+        if library == "pandas" and hasattr(data, "columns"):
+            return pa.Table.from_pandas(data, preserve_index=False)
+        if library == "polars" and hasattr(data, "lazy"):
+            return data.lazy().collect().to_arrow()
+        if hasattr(data, "__arrow_c_stream__"):
+            return data if isinstance(data, pa.Table) else pa.table(data)
+    except (pa.ArrowException, ValueError, OverflowError) as error:
+        raise ConfigError(
+            f"The frame cannot be read: {error.args[-1]}. Give each column its own name, "
+            "and values of one type, such as with astype(str)."
+        ) from None
+    raise ConfigError(
+        "The data must be an Arrow table, a pandas, Polars or Spark DataFrame, a file's path, a resource, "
+        f"an asset or a batch, not a {type(data).__name__}."
+    )
+
+
+@dataclass(frozen=True)
+class SparkFrame:
+    frame: Any
+
+    @property
+    def schema(self) -> TableSchema:
+        spark_types = require("pyspark.sql.pandas.types", "pyspark", "A Spark DataFrame")
+        return TableSchema("data", arrow_columns(spark_types.to_arrow_schema(self.frame.schema)))
+
+    def chunks(self, columns: Sequence[str], limit: int | None) -> Generator[Chunk, None, None]:
+        # Nested, so that Spark sends its code along and the workers need only pyarrow.
+        def pack(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for batch in batches:
+                sink = pa.BufferOutputStream()
+                with pa.ipc.new_stream(sink, batch.schema) as writer:
+                    writer.write_batch(batch)
+                yield pa.record_batch({"packed": [sink.getvalue().to_pybytes()]})
+
+        frame = self.frame.select(*(f"`{name.replace('`', '``')}`" for name in columns))
+        frame = frame if limit is None else frame.limit(limit)
+        for row in frame.mapInArrow(pack, "packed binary").toLocalIterator():
+            data = pa.ipc.open_stream(bytes(row.packed)).read_all()
+            yield Chunk(data, arrow_columns(data.schema), len(data))

@@ -1,0 +1,97 @@
+"""A folder on disk or on S3, and the files in it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pyarrow import fs
+
+from sql_source.core.config import project_folder
+from sql_source.core.errors import SourceError, unknown
+
+# boto3's names for what pyarrow takes.
+_S3_OPTIONS = {
+    "endpoint_url": "endpoint_override",
+    "region_name": "region",
+    "aws_access_key_id": "access_key",
+    "aws_secret_access_key": "secret_key",
+    "aws_session_token": "session_token",
+}
+_GLOB = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]", "[!": "[^", "[": "[", "]": "]", "-": "-"}
+# Hidden files, Spark's markers and work folders, and Excel's locks.
+_NOT_DATA = re.compile(r"(^|/)(\.|_SUCCESS$|_temporary/|__MACOSX/|~\$)")
+
+
+@dataclass(frozen=True)
+class Folder:
+    address: str  # a path, or s3://bucket/prefix
+    s3_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def on_s3(self) -> bool:
+        return self.address.startswith("s3://")
+
+    @cached_property
+    def path(self) -> str:
+        """A relative path is tried from the working directory, and then from the project folder."""
+        if self.on_s3:
+            return self.address.removeprefix("s3://").strip("/")
+        path = Path(self.address).expanduser()
+        return (path if path.exists() else project_folder() / path).resolve().as_posix()
+
+    @cached_property
+    def filesystem(self) -> fs.FileSystem:
+        if not self.on_s3:
+            return fs.LocalFileSystem()
+        for name in self.s3_options.keys() - _S3_OPTIONS.keys():
+            raise unknown("S3 option", name, _S3_OPTIONS)
+        env = os.environ.get
+        options = {
+            "endpoint_url": env("AWS_ENDPOINT_URL_S3") or env("AWS_ENDPOINT_URL"),
+            # With no region, the AWS library would ask the network for one.
+            "region_name": env("AWS_REGION") or env("AWS_DEFAULT_REGION") or "us-east-1",
+            **self.s3_options,
+        }
+        return fs.S3FileSystem(**{_S3_OPTIONS[name]: value for name, value in options.items()})
+
+    def files(self, glob: str = "**/*") -> list[File]:
+        """The files whose path from here matches, in the order of their names."""
+        wanted = re.compile(re.sub(r"\*\*/?|\[!|.", lambda m: _GLOB.get(m[0], re.escape(m[0])), glob))
+        with self.explained(f"list {self.address}"):
+            selector = fs.FileSelector(self.path, recursive="/" in glob or "**" in glob)
+            found = self.filesystem.get_file_info(selector)
+        files = [
+            File(self, info.path.removeprefix(self.path).lstrip("/"), f"{info.size} {info.mtime_ns}")
+            for info in sorted(found, key=lambda info: info.path)
+            if info.is_file
+        ]
+        return [file for file in files if wanted.fullmatch(file.name) and not _NOT_DATA.search(file.name)]
+
+    @contextmanager
+    def explained(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            remedy = "the bucket, the prefix, the region and the AWS keys" if self.on_s3 else "the path"
+            raise SourceError(f"Could not {doing}: {str(error).rstrip('.')}. Check {remedy}.") from None
+
+
+@dataclass(frozen=True)
+class File:
+    folder: Folder
+    name: str  # its path from the folder
+    stamp: str = ""  # its size and time when it was listed
+
+    @property
+    def path(self) -> str:
+        return f"{self.folder.path}/{self.name}"
+
+    def __str__(self) -> str:
+        return f"{self.folder.address.rstrip('/')}/{self.name}".removeprefix("./")

@@ -1,0 +1,98 @@
+"""Give a column of text a type only if all its values have that type, and none would change."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from sql_source.core import types
+from sql_source.core.duck import Connection, literal, quote
+from sql_source.extract.files.options import ReaderOptions
+
+Types = dict[str, str | None]  # by column; None for one that has no values
+
+# These stand for "missing" among numbers or dates. In a column of text they are text.
+_MISSING = "('', 'NA', 'N/A', 'n/a', '#N/A', 'NULL', 'null', 'None', 'NaN', 'nan', '\\N')"
+_WHOLE = r"-?(0|[1-9]\d*)"  # a leading zero or plus marks a code
+_MOMENT = r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?"
+_MIXED = {
+    frozenset({"BIGINT", "LONG"}): "BIGINT",
+    frozenset({"LONG"}): "BIGINT",
+    frozenset({"BIGINT", "DOUBLE"}): "DOUBLE",
+    frozenset({"DATE", "TIMESTAMP"}): "TIMESTAMP",
+}
+
+
+def infer(db: Connection, rows: str, names: Sequence[str], options: ReaderOptions) -> Types:
+    """Each column's type. It scans the rows, unless the first ones show text."""
+
+    def kinds(relation: str, names: Sequence[str]) -> dict[str, frozenset[str]]:
+        if not names:
+            return {}
+        # One long column keeps the query small, however wide the file is.
+        cells = f"unnest({literal(list(names))}) AS name, unnest([{', '.join(map(quote, names))}]) AS cell"
+        values = f"name, {_plain('cell', options)} AS v, {_number('cell', options)} AS n"
+        found = f"SELECT {values} FROM (SELECT {cells} FROM {relation}) WHERE cell IS NOT NULL"
+        query = f"SELECT name, list(DISTINCT {_kind(options)}) FROM ({found}) GROUP BY name"
+        return {name: frozenset(found) for name, found in db.execute(query).fetchall()}
+
+    seen = kinds(f"(FROM {rows} LIMIT 200)", names)
+    seen |= kinds(rows, [name for name in names if "VARCHAR" not in seen.get(name, ())])
+    return {name: _holding(seen[name] - {"MISSING"}) if name in seen else None for name in names}
+
+
+def convert(name: str, type_: str, options: ReaderOptions) -> str:
+    """SQL for a text column's values in that type."""
+    cell = quote(name)
+    if type_ in ("VARCHAR", "JSON"):
+        return cell
+    value = _number(cell, options) if types.is_number(type_) else _plain(cell, options)
+    if options.date_format and type_ in types.MOMENTS:
+        value = f"coalesce(try_strptime({value}, {literal(options.date_format)})::VARCHAR, {value})"
+    return f"CAST({value} AS {type_})"
+
+
+def _holding(kinds: frozenset[str]) -> str:
+    return _MIXED.get(kinds) or (min(kinds) if len(kinds) == 1 else "VARCHAR")
+
+
+def _plain(cell: str, options: ReaderOptions) -> str:
+    return f"CASE WHEN trim({cell}) NOT IN {_MISSING} THEN trim({cell}) END"
+
+
+def _number(cell: str, options: ReaderOptions) -> str:
+    """A numeral with a point for its fraction, and no marks between its thousands."""
+    value, point = _plain(cell, options), options.decimal or "."
+    if mark := options.thousands:
+        grouped = rf"-?[1-9]\d{{0,2}}({re.escape(mark)}\d{{3}})+({re.escape(point)}\d+)?"
+        is_grouped = f"regexp_full_match({value}, {literal(grouped)})"
+        value = f"CASE WHEN {is_grouped} THEN replace({value}, {literal(mark)}, '') ELSE {value} END"
+    return value if point == "." else f"translate({value}, {literal(point + '.')}, {literal('.' + point)})"
+
+
+def _kind(options: ReaderOptions) -> str:
+    """SQL for the type of one value: `v` as it is written, and `n` as a numeral."""
+
+    def spells(value: str, pattern: str, type_: str) -> str:
+        return f"regexp_full_match({value}, '{pattern}') AND TRY_CAST({value} AS {type_}) IS NOT NULL"
+
+    double = "TRY_CAST(n AS DOUBLE)"
+    is_exact = (
+        f"length(rtrim(n, '0')) <= 16 OR n ILIKE '%e%' OR n IN ({double}::VARCHAR, printf('%.17g', {double}))"
+    )
+    fraction = rf"({_WHOLE}|-?)\.\d+([eE][-+]?\d+)?|{_WHOLE}[eE][-+]\d+"
+    tests = {
+        "MISSING": "v IS NULL",
+        "BIGINT": f"length(n) <= 15 AND {spells('n', _WHOLE, 'BIGINT')}",
+        "LONG": spells("n", _WHOLE, "BIGINT"),  # a double would round it
+        "DOUBLE": f"{spells('n', fraction, 'DOUBLE')} AND isfinite({double}) AND ({is_exact})",
+        "BOOLEAN": "lower(v) IN ('true', 'false')",
+        "DATE": spells("v", r"\d{4}-\d\d-\d\d", "DATE"),
+        "TIMESTAMP": spells("v", _MOMENT, "TIMESTAMP"),
+        types.TIMESTAMPTZ: spells("v", rf"{_MOMENT}(Z|[-+]\d\d(:?\d\d)?)", "TIMESTAMPTZ"),
+    }
+    cases = [f"WHEN {test} THEN '{kind}'" for kind, test in tests.items()]
+    if form := options.date_format:
+        kind = types.TIMESTAMPTZ if "%z" in form else "TIMESTAMP" if re.search("%-?[HI]", form) else "DATE"
+        cases.insert(1, f"WHEN try_strptime(v, {literal(form)}) IS NOT NULL THEN '{kind}'")
+    return f"CASE {' '.join(cases)} ELSE 'VARCHAR' END"
