@@ -1,0 +1,104 @@
+"""Render the templates. Every value is escaped, and notes are Markdown that can load and run nothing."""
+
+from __future__ import annotations
+
+import datetime as dt
+import decimal
+import functools
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+from sql_source.core.info import count
+from sql_source.core.results import CheckResult
+from sql_source.report.record import VERDICTS, check_verdict, table_verdict
+
+TEMPLATES = Path(__file__).with_name("templates")
+
+_SAMPLE_ROWS = 20
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(f"{template}.html").render(**values)
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    filters = (by_column, check_verdict, figure, moment, notes, sample, table_verdict, worst_first)
+    environment.filters |= {function.__name__: function for function in filters} | {"counted": count}
+    return environment
+
+
+@functools.cache
+def _markdown() -> MarkdownIt:
+    return MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).disable("image")
+
+
+def notes(meta: Mapping[str, Any]) -> Markup:
+    """Great Expectations writes notes as a text, a list of texts, or either under `content`."""
+    found = meta.get("notes") or meta.get("description") or []
+    if isinstance(found, Mapping):
+        found = found.get("content") or []
+    paragraphs = found if isinstance(found, list) else [found]
+    return Markup(_markdown().render("\n\n".join(map(str, paragraphs)))) if paragraphs else Markup()
+
+
+def figure(value: Any) -> str:
+    """A value for a cell: numbers with separators and few decimals, and long texts cut short."""
+    if isinstance(value, float | decimal.Decimal):
+        value = float(value)
+        return f"{value:,.2f}".removesuffix(".00") if 1 <= abs(value) < 1e15 else f"{value:.3g}"
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    return _text(value)
+
+
+def moment(time: str | dt.datetime) -> Markup:
+    """A time in UTC, which the page's script can restate as an age."""
+    time = dt.datetime.fromisoformat(time) if isinstance(time, str) else time
+    iso, shown = time.isoformat(timespec="seconds"), f"{time:%Y-%m-%d %H:%M} UTC"
+    return Markup('<time datetime="{0}" title="{1}">{1}</time>').format(iso, shown)
+
+
+def worst_first(items: Iterable[Any], verdicts: Iterable[str]) -> list[tuple[Any, str]]:
+    return sorted(zip(items, verdicts, strict=True), key=lambda pair: VERDICTS.index(pair[1]))
+
+
+def by_column(checks: Iterable[CheckResult]) -> dict[str, list[CheckResult]]:
+    """Checks under the column that each is about. Those of the whole table come first, under ""."""
+    groups: dict[str, list[CheckResult]] = {"": []}
+    for check in checks:
+        columns = check.expectation_config.columns
+        groups.setdefault(str(columns[0]) if len(columns) == 1 else "", []).append(check)
+    return {column: group for column, group in groups.items() if group}
+
+
+def sample(check: CheckResult) -> tuple[list[str], Counter[tuple[str, ...]]]:
+    """The headings and the distinct rows of the fullest sample that a result holds."""
+    found, columns = check.result, check.expectation_config.columns
+    keyed = [row for row in found.get("partial_unexpected_index_list") or () if isinstance(row, dict)]
+    queried = (found.get("details") or {}).get("unexpected_rows")
+    rows = found.get("unexpected_rows") or queried or keyed or found.get("partial_unexpected_list") or []
+    named = [
+        row if isinstance(row, dict) else dict(zip(columns, row if len(columns) > 1 else [row], strict=False))
+        for row in rows[:_SAMPLE_ROWS]
+    ]
+    return list(named[0]) if named else [], Counter(tuple(map(_text, row.values())) for row in named)
+
+
+def _text(value: Any) -> str:
+    text = "NULL" if value is None else str(value) or "''"
+    return text if len(text) <= 120 else f"{text[:119]}…"
