@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from sql_source.checks.fields import Field
 from sql_source.checks.table import Table
 from sql_source.core.errors import ConfigError
 
 _LISTED = 1000  # values outside the partition that a result lists
+
+
+class _Cell(NamedTuple):
+    """A bin or a value, or `times` values that are alike."""
+
+    rows: int
+    weight: float  # the share that was expected
+    times: int = 1
 
 
 class Partition:
@@ -55,44 +63,48 @@ class Partition:
 
     def divergence(self, table: Table, column: Field, bucketize: bool) -> tuple[float | None, dict[str, Any]]:
         """The divergence, or None if it is infinite, and both distributions."""
-        binned = (
-            "bins" in self.given
-            if self.given
-            else bucketize and column.kind in ("integer", "decimal", "float")
-        )
-        labels, counts, expected = self._by_bin(table, column) if binned else self._by_value(table, column)
-        observed = [count / (sum(counts) or 1) for count in counts]
-        expected = expected or observed
+        numeric = column.kind in ("integer", "decimal", "float")
+        binned = "bins" in self.given if self.given else bucketize and numeric
+        labels, cells = self._by_bin(table, column) if binned else self._by_value(table, column)
+        rows = sum(cell.rows * cell.times for cell in cells)
+        observed = [cell.rows / (rows or 1) for cell in cells]
+        expected = [cell.weight for cell in cells] if self.given else observed
 
         def described(weights: list[float]) -> dict[str, Any]:
             if binned:
                 return {"bins": labels, "weights": weights[1:-1], "tail_weights": [weights[0], weights[-1]]}
-            return {"values": labels[:_LISTED], "weights": weights[:_LISTED]}
+            return {"values": labels, "weights": weights[: len(labels)]}
 
         details = {"observed_partition": described(observed), "expected_partition": described(expected)}
-        pairs = [(p, q) for p, q in zip(observed, expected, strict=True) if p]
-        if not pairs or not all(q for _, q in pairs):
+        terms = list(zip((cell.times for cell in cells), observed, expected, strict=True))
+        if not rows or any(p and not q for _, p, q in terms):
             return None, details
-        total = math.fsum(expected)
-        return max(0.0, math.fsum(p * math.log(p / (q / total)) for p, q in pairs)), details
+        total = math.fsum(times * q for times, _, q in terms)
+        return max(
+            0.0, math.fsum(times * p * math.log(p / (q / total)) for times, p, q in terms if p)
+        ), details
 
-    def _by_value(self, table: Table, column: Field) -> tuple[list[Any], list[int], list[float]]:
-        query = f"SELECT {column}, count(*) FROM {table.sql} WHERE {column} IS NOT NULL GROUP BY 1 ORDER BY 1"
-        found = {column.coerce(value): (value, count) for value, count in table.fetch(query)}
+    def _by_value(self, table: Table, column: Field) -> tuple[list[Any], list[_Cell]]:
         values, weights = (self.given["values"], self.given["weights"]) if self.given else ([], [])
-        counts = [sum(found.pop(member, (0, 0))[1] for member in column.members([value])) for value in values]
-        if found and self.given:
-            weights = [w * (1 - self.tail_holdout) for w in weights] + [self.tail_holdout / len(found)] * len(
-                found
-            )
-        return (
-            values + [value for value, _ in found.values()],
-            counts + [n for _, n in found.values()],
-            weights,
-        )
+        counts = f"SELECT {column} AS value, count(*) AS n FROM {table.sql} WHERE {column} IS NOT NULL"
+        known = table.fetch(f"{counts} AND {column.is_in(values)} GROUP BY 1")
+        found = {column.coerce(value): n for value, n in known}
+        # Unforeseen values may be millions, so all but the first are grouped by how often they occur.
+        others = f"{counts} AND NOT ({column.is_in(values)}) GROUP BY 1 ORDER BY 1"
+        listed = table.fetch(f"{others} LIMIT {_LISTED}")
+        unforeseen = [(n, 1) for _, n in listed]
+        if len(listed) == _LISTED:
+            unforeseen += table.fetch(f"SELECT n, count(*) FROM ({others} OFFSET {_LISTED}) GROUP BY 1")
+        holdout = self.tail_holdout if unforeseen else 0
+        each = holdout / (sum(times for _, times in unforeseen) or 1)
+        cells = [
+            _Cell(sum(found.get(member, 0) for member in column.members([value])), weight * (1 - holdout))
+            for value, weight in zip(values, weights, strict=True)
+        ]
+        return values + [value for value, _ in listed], cells + [_Cell(n, each, k) for n, k in unforeseen]
 
-    def _by_bin(self, table: Table, column: Field) -> tuple[list[Any], list[int], list[float]]:
-        """Counts and weights run from the lower tail to the upper. The last bin includes its upper edge."""
+    def _by_bin(self, table: Table, column: Field) -> tuple[list[Any], list[_Cell]]:
+        """The cells run from the lower tail to the upper. The last bin includes its upper edge."""
         column = Field(column.name, f"{column.number}::DOUBLE", "DOUBLE")
         if self.given:
             bins = self.given["bins"]
@@ -102,13 +114,13 @@ class Partition:
         under = [column.compare("<", edge) for edge in bins[:-1]] + [column.compare("<=", bins[-1])]
         running = table.measure(*(f"coalesce(count_if({sql}), 0)" for sql in under), f"count({column})")
         counts = [high - low for low, high in itertools.pairwise([0, *running])]
-        weights = self._bin_weights(self.given) if self.given else []
+        cells = list(map(_Cell, counts, self._bin_weights(self.given) if self.given else [0] * len(counts)))
         # A bin that reaches infinity is itself the tail.
         if bins[0] == -math.inf:
-            bins, counts, weights = bins[1:], counts[1:], weights[1:]
+            bins, cells = bins[1:], cells[1:]
         if bins[-1] == math.inf:
-            bins, counts, weights = bins[:-1], counts[:-1], weights[:-1]
-        return bins, counts, weights
+            bins, cells = bins[:-1], cells[:-1]
+        return bins, cells
 
     def _bin_weights(self, given: dict[str, Any]) -> list[float]:
         weights, bins = given["weights"], given["bins"]

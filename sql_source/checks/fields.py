@@ -6,7 +6,7 @@ import datetime as dt
 import decimal
 import operator
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -18,6 +18,7 @@ from sql_source.core.schema import Column
 
 Kind = Literal["integer", "decimal", "float", "boolean", "text", "time", "null", "other"]
 
+_FEW_VALUES = 16  # DuckDB tries a list of constants one by one, so a longer one becomes a join
 _WIDE = decimal.Context(prec=400)  # holds any double in full
 _OPERATORS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 
@@ -167,7 +168,23 @@ class Field:
 
     def is_in(self, values: Iterable[Any]) -> str:
         constants = [self._constant(value) for value in self.members(values)]
+        if len(constants) > _FEW_VALUES:
+            return f"{self._comparable} IN (SELECT unnest([{', '.join(constants)}]))"
         return f"{self._comparable} IN ({', '.join(constants)})" if constants else "false"
+
+    def pair_is_in(self, other: Field, pairs: Iterable[Sequence[Any]]) -> str:
+        """Like `is_in` for two columns, but None matches a missing value."""
+
+        def constants(field: Field, value: Any) -> list[str]:
+            return ["NULL"] if value is None else [field._constant(v) for v in field.members([value])]
+
+        known = [(x, y) for a, b in pairs for x in constants(self, a) for y in constants(other, b)]
+        left, right = self._comparable, other._comparable
+        if len(known) > _FEW_VALUES:
+            rows = ", ".join(f"({x}, {y})" for x, y in known)
+            return f"[row({left}, {right})] IN (SELECT [row(x, y)] FROM (VALUES {rows}) pairs(x, y))"
+        tests = [f"({left} IS NOT DISTINCT FROM {x} AND {right} IS NOT DISTINCT FROM {y})" for x, y in known]
+        return " OR ".join(tests) or "false"
 
     def same_as(self, other: Field) -> str:
         """SQL that is true where both columns hold the same value, or both are missing."""

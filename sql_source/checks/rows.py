@@ -14,6 +14,8 @@ from sql_source.core.duck import literal
 from sql_source.core.results import Action
 
 POOL_ROWS = 1000  # a smaller increment shares its `mostly` with up to this many earlier rows
+_SAMPLE_ROWS = 2048
+_FEW_VALUES = 12
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class RowTest:
     source: str
     judged: str
     good: str
-    bad: str
+    passes: str  # `good` in the form that runs fastest over `source`
 
     @classmethod
     def of(cls, check: Check, subject: Subject, scratch: Scratch, sample: str | None = None) -> RowTest:
@@ -33,24 +35,28 @@ class RowTest:
         rule = check.rule
         assert isinstance(rule, Rows)
         table = check.table(subject, scratch)
-        present = [f"{table[column]} IS NOT NULL" for column in rule.columns if rule.skip != "never"]
-        judged = (" AND " if rule.skip == "any" else " OR ").join(present) or "true"
-        judged = f"({judged})" if table.condition == "true" else f"({table.condition} IS TRUE AND ({judged}))"
+        judged = table.present(rule.columns, rule.skip)
+        if table.condition != "true":
+            judged = f"({table.condition} IS TRUE AND {judged})"
         good = quick = rule.good(table)
         source = subject.new if rule.among == "none" else subject.marked(check.sees_held_rows)
         if rule.among == "neighbours":
             source, quick = f'(SELECT *, {good} AS "#good" FROM {source})', '"#good"'
         elif rule.costly and (sample or subject.new_rows > 10 * _SAMPLE_ROWS):
             quick = _with_shortcut(good, table, rule.columns[0], sample or subject.new)
-        return cls(check, table, source, judged, good, f"({judged} AND ({quick}) IS NOT TRUE)")
+        return cls(check, table, source, judged, good, quick)
+
+    @property
+    def bad(self) -> str:
+        return f"({self.judged} AND ({self.passes}) IS NOT TRUE)"
 
     @property
     def aggregates(self) -> list[str]:
-        """What to measure for a Count."""
-        predicates = [self.table.condition, self.judged, self.bad]
+        """Rows, judged rows, passes and perhaps old failures. Passes are cheaper to count than failures."""
+        predicates = [self.table.condition, self.judged, f"{self.judged} AND ({self.passes})"]
         if self.check.among != "none":
             predicates.append(f"{self.bad} AND NOT {NEW}")
-        return ["count(*)" if sql in ("true", "(true)") else f"count_if({sql})" for sql in predicates]
+        return ["count(*)" if sql == "true" else f"count_if({sql})" for sql in predicates]
 
     @property
     def marked(self) -> str:
@@ -63,10 +69,6 @@ class RowTest:
         if self.check.among != "neighbours":
             return self.bad
         return f"({ROW} IN (SELECT {ROW} FROM {self.source} WHERE {self.bad} AND {NEW}))"
-
-
-_SAMPLE_ROWS = 2048
-_FEW_VALUES = 12
 
 
 def _with_shortcut(good: str, table: Table, column: str, sample: str) -> str:
@@ -87,10 +89,14 @@ def count(subject: Subject, tests: Iterable[RowTest]) -> dict[str, Count | Excep
     for test in tests:
         by_source.setdefault(test.source, {})[test.check.name] = test.aggregates
     return {
-        name: values if isinstance(values, Exception) else Count(*(value or 0 for value in values))
+        name: values if isinstance(values, Exception) else _count(*(value or 0 for value in values))
         for source, wanted in by_source.items()
         for name, values in measure_together(subject.db, source, wanted).items()
     }
+
+
+def _count(rows: int, judged: int, passing: int, old: int = 0) -> Count:
+    return Count(rows, judged, judged - passing, old)
 
 
 def pooled(earlier: list[float] | None, found: Count) -> list[Any]:

@@ -6,9 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from sql_source.checks.table import Table
-
-Skip = Literal["any", "all", "never"]
+from sql_source.checks.table import Skip, Table
 
 
 @dataclass(frozen=True)
@@ -18,7 +16,7 @@ class Rows:
     sentence: str
     columns: Sequence[str]
     good: Callable[[Table], str]
-    skip: Skip = "any"  # a row is not judged if any, or all, of its columns are missing
+    skip: Skip = "any"
     # What a row is compared with: nothing, all other rows, or its neighbours (`good` may then use windows).
     among: Literal["none", "all", "neighbours"] = "none"
     tables: Sequence[str] = ()  # the other tables that it reads

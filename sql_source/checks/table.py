@@ -7,7 +7,7 @@ import math
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import duckdb
 import pyarrow as pa
@@ -19,15 +19,16 @@ from sql_source.core.duck import Connection, literal, registered
 # What a check that cannot run raises. It then fails with the message, and the others go on.
 CANNOT_RUN = (duckdb.Error, pa.ArrowException, ValueError, TypeError, ArithmeticError, LookupError)
 
+Skip = Literal["any", "all", "never"]  # a row is not judged if any, or all, of its columns are missing
+
 _INLINE_VALUES = 1000  # more than these go in a table, rather than in the text of a query
 
 
 def fetch(db: Connection, query: str) -> list[tuple[Any, ...]]:
-    """A query's rows. Zoned times are fetched as plain ones, since DuckDB would need pytz for them."""
-    relation = db.sql(query)
-    types = [str(type_) for type_ in relation.types]
+    """A query's rows. One with zoned times is run again for plain ones, as DuckDB needs pytz for those."""
+    types = [str(column[1]) for column in db.execute(query).description]
     if not any("WITH TIME ZONE" in type_ for type_ in types):
-        return relation.fetchall()
+        return db.fetchall()
     plain = [f"#{i}::{type_.replace(' WITH TIME ZONE', '')}" for i, type_ in enumerate(types, 1)]
     zoned = [type_ == "TIMESTAMP WITH TIME ZONE" for type_ in types]
     return [
@@ -35,7 +36,7 @@ def fetch(db: Connection, query: str) -> list[tuple[Any, ...]]:
             value.replace(tzinfo=dt.timezone.utc) if is_zoned and isinstance(value, dt.datetime) else value
             for value, is_zoned in zip(row, zoned, strict=True)
         )
-        for row in db.sql(f"SELECT {', '.join(plain)} FROM ({query})").fetchall()
+        for row in db.execute(f"SELECT {', '.join(plain)} FROM ({query})").fetchall()
     ]
 
 
@@ -105,6 +106,13 @@ class Table:
     @property
     def sql(self) -> str:
         return self.relation if self.condition == "true" else f"(FROM {self.relation} WHERE {self.condition})"
+
+    def present(self, columns: Sequence[str], skip: Skip) -> str:
+        """SQL that is true for the rows that are not skipped as missing."""
+        tests = [f"{self[column]} IS NOT NULL" for column in columns]
+        if skip == "never" or not tests:
+            return "true"
+        return f"({(' AND ' if skip == 'any' else ' OR ').join(tests)})"
 
     def fetch(self, query: str) -> list[tuple[Any, ...]]:
         return fetch(self.subject.db, query)

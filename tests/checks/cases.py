@@ -73,7 +73,9 @@ def random_calls(rng: random.Random) -> list[tuple[str, dict]]:
     def with_set():
         if flag():
             return {"column": "word", "value_set": rng.sample(WORDS, rng.randint(1, len(WORDS)))}
-        return number() | {"value_set": rng.sample(range(5), rng.randint(1, 5))}
+        return number() | {
+            "value_set": rng.sample(range(5), rng.randint(1, 5)) + either([], [*range(90, 130)])
+        }
 
     def pair():
         ignore = either("both_values_are_missing", "either_value_is_missing", "neither")
@@ -87,6 +89,7 @@ def random_calls(rng: random.Random) -> list[tuple[str, dict]]:
     times = [dt.datetime(2020, 1, day) for day in (1, 3, 5, 9)]
     bins = either([0, 1, 2, 5], [float("-inf"), 1, 2, 5], [0, 1, 2, float("inf")])
     partition = either({"values": [0, 1, 2]}, {"bins": bins}) | {"weights": [0.5, 0.25, 0.25]}
+    pairs = [(0, 0), (1, 2), (1, None), (None, 3), *either([], [(n, n % 4) for n in range(2, 30)])]
     row_checks = [
         ("column_values_to_not_be_null", anything()),
         ("column_values_to_be_null", anything()),
@@ -132,7 +135,7 @@ def random_calls(rng: random.Random) -> list[tuple[str, dict]]:
         ("column_pair_values_to_be_equal", pair()),
         (
             "column_pair_values_to_be_in_set",
-            pair() | {"value_pairs_set": [(0, 0), (1, 2), (1, None), (None, 3)]},
+            pair() | {"value_pairs_set": pairs},
         ),
         ("compound_columns_to_be_unique", several()),
         ("multicolumn_sum_to_equal", several() | {"sum_total": 3}),

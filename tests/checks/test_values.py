@@ -1,16 +1,19 @@
 """Values on which other tools give the wrong verdict."""
 
 import datetime as dt
+import math
 import uuid
 from decimal import Decimal
 
 import pyarrow as pa
 import pytest
 
-from sql_source.checks import Suite
+from sql_source.checks import Suite, uniqueness
 from sql_source.checks.type_names import has_type
+from sql_source.core.duck import connect, to_arrow
 from sql_source.core.errors import CheckFailed
 from sql_source.core.schema import Column
+from sql_source.explore.validator import Validator
 from tests.checks.loads import Loads, validator
 
 NAN, INF = float("nan"), float("inf")
@@ -185,3 +188,45 @@ def test_json_is_what_python_reads():
 def test_a_type_goes_by_many_names(column, names, others):
     assert [name for name in names.split() if not has_type(column, name)] == []
     assert [name for name in others.split() if has_type(column, name)] == []
+
+
+@pytest.mark.parametrize("hashes_at_once", [10**6, 30_000])
+@pytest.mark.parametrize("order", ["n", "hash(n)"])
+@pytest.mark.parametrize(
+    ("extra", "unexpected"),
+    [("(99999, 1), (NULL, NULL), (NULL, NULL)", 0), ("(29999, 1)", 2), ("(99999, NULL), (99999, NULL)", 2)],
+)
+def test_one_clash_in_a_large_table(monkeypatch, hashes_at_once, order, extra, unexpected):
+    monkeypatch.setattr(uniqueness, "_HASHES_AT_ONCE", hashes_at_once)
+    rows = (
+        f"(SELECT n // 2 AS a, n % 2 AS b FROM range(60000) t(n) ORDER BY {order}) UNION ALL VALUES {extra}"
+    )
+    result = Validator(to_arrow(connect(), rows)).expect_compound_columns_to_be_unique(["a", "b"])
+    assert result.result["unexpected_count"] == unexpected
+
+
+def test_divergence_counts_the_unforeseen_values_that_it_does_not_list():
+    values = [0] * 1000 + [*range(1, 2001), *range(1501, 2001)]
+    result = validator(x=values).expect_column_kl_divergence_to_be_less_than(
+        "x", {"values": [0], "weights": [1]}, tail_weight_holdout=0.5
+    )
+    shares = [(values.count(v) / len(values), 0.5 / 2000 if v else 0.5) for v in set(values)]
+    assert result.result["observed_value"] == pytest.approx(sum(p * math.log(p / q) for p, q in shares))
+
+
+def test_lengths_are_in_characters():
+    data = validator(x=["", "é", "ab", "😀", "😀😀", "日本語", "abcd"])
+    for bounds, unexpected in [((1, 2), 3), ((2, None), 3), ((1, None, True), 3), ((None, 1), 4)]:
+        assert (
+            data.expect_column_value_lengths_to_be_between("x", *bounds).result["unexpected_count"]
+            == unexpected
+        )
+
+
+def test_time_formats_are_what_python_reads():
+    good, bad = (
+        ["2020-1-5T7", "2020-01-05t07", "0020-01-05T07"],
+        ["20-01-05T07", "2020-01-05T24", "epoch", ""],
+    )
+    result = validator(x=good + bad).expect_column_values_to_match_strftime_format("x", "%Y-%m-%dT%H")
+    assert result.result["partial_unexpected_list"] == bad

@@ -209,9 +209,9 @@ def _mean_and_deviation(table: Table, column: str) -> tuple[Any, ...]:
 
 def _extra(table: Table, column: Field, allowed: Collection[Any]) -> Outcome:
     outside = f"{column} IS NOT NULL AND NOT ({column.is_in(allowed)})"
-    others = f"SELECT DISTINCT {column} FROM {table.sql} WHERE {outside}"
-    values = [value for (value,) in table.fetch(f"{others} ORDER BY 1 LIMIT {_LISTED}")]
-    count = len(values) if len(values) < _LISTED else table.fetch(f"SELECT count(*) FROM ({others})")[0][0]
+    others = f"SELECT DISTINCT {column} AS value FROM {table.sql} WHERE {outside}"
+    ((count,),) = table.fetch(f"SELECT count(*) FROM ({others})")
+    values = [value for (value,) in table.fetch(f"{others} ORDER BY 1 LIMIT {_LISTED}")] if count else []
     finding = f"It holds {count:,} more: {show(values[:10])}." if count else "It holds no others."
     result = {"observed_value": None, "unexpected_count": count, "partial_unexpected_list": values}
     return Outcome(not count, finding, result)

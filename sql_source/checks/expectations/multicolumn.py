@@ -9,8 +9,8 @@ from typing import Any, Literal
 from sql_source.checks.conditions import parse_condition
 from sql_source.checks.declare import Options, Unpack, expectation, one_of
 from sql_source.checks.fields import Field, show
-from sql_source.checks.rules import Rows, Skip
-from sql_source.checks.table import Table
+from sql_source.checks.rules import Rows
+from sql_source.checks.table import Skip, Table
 from sql_source.checks.uniqueness import is_unique
 from sql_source.core.duck import quote
 from sql_source.core.errors import ConfigError
@@ -74,20 +74,12 @@ class MulticolumnExpectations:
         **_: Unpack[Options],
     ) -> Rows:
         """In each row (A, B) is one of the pairs. None in a pair matches a missing value."""
-        partners: dict[Any, list[Any]] = {}
         for pair in value_pairs_set:
             if isinstance(pair, str) or len(pair) != 2:
                 raise ConfigError(f"{pair!r} is not a pair.")
-            partners.setdefault(pair[0], []).append(pair[1])
-
-        def among(field: Field, values: list[Any]) -> str:
-            return f"({field.is_in(values)} OR {field} IS NULL)" if None in values else field.is_in(values)
 
         def good(t: Table) -> str:
-            cases = [
-                f"WHEN {among(t[column_A], [a])} THEN {among(t[column_B], b)}" for a, b in partners.items()
-            ]
-            return f"CASE {' '.join(cases)} END" if cases else "false"
+            return t[column_A].pair_is_in(t[column_B], value_pairs_set)
 
         sentence = f"({column_A}, {column_B}) must be one of {show(value_pairs_set)}"
         return Rows(sentence, [column_A, column_B], good, _skip(ignore_row_if))

@@ -118,14 +118,9 @@ class TextExpectations:
             ) from None
 
         def good(t: Table) -> str:
-            text, form, sure = _text(t[column]), literal(strftime_format), "NULL"
-            if re.fullmatch(r"(%[YmdHMS]|[^%])+", strftime_format):
-                # DuckDB is laxer than Python, but a text that it writes back unchanged suits both.
-                time = f"try_strptime({text}, {form})"
-                valid = f"{time} BETWEEN '1000-01-01' AND '9999-12-31' AND strftime({time}, {form}) = {text}"
-                sure = f"CASE WHEN {valid} THEN true END"
+            sure = _fits_format(_text(t[column]), strftime_format)
             return t.ask_python(
-                t[column], _reads(lambda value: dt.datetime.strptime(value, strftime_format)), sure
+                t[column], _reads(lambda text: dt.datetime.strptime(text, strftime_format)), sure
             )
 
         return Rows(f"{column} must be a time in the format {strftime_format!r}", [column], good)
@@ -196,8 +191,17 @@ def _length(column: str, bounds: Bounds) -> Rows:
         raise ConfigError("give min_value, max_value or both.")
 
     def good(t: Table) -> str:
-        length = f"octet_length({t[column]})" if t[column].type == "BLOB" else f"length({t[column].text})"
-        return bounds.sql(Field(column, length, "BIGINT"))
+        def fits(length: str) -> str:
+            return bounds.sql(Field(column, length, "BIGINT"))
+
+        if t[column].type == "BLOB":
+            return fits(f"octet_length({t[column]})")
+        # Counting characters is slow, and a character has one to four bytes.
+        size = f"strlen({t[column].text})"
+        surely = fits(size)
+        if (bounds.low or 0) + bounds.strict_low > 1:
+            surely += f" AND {fits(f'({size} + 3) // 4')}"
+        return f"CASE WHEN {surely} THEN true ELSE {fits(f'length({t[column].text})')} END"
 
     return Rows(f"The length of {column} must be {bounds}", [column], good)
 
@@ -236,6 +240,20 @@ def _text(field: Field) -> str:
     if field.kind not in ("text", "null"):
         raise ConfigError(f"{field.name} holds {field.type}, and this check needs text.")
     return field.text
+
+
+def _fits_format(text: str, form: str) -> str:
+    """SQL for the texts on which no doubt is possible: DuckDB and Python read times in different ways."""
+    if not re.fullmatch(r"(%[YmdHMS]|[^%])+", form):
+        return "NULL"
+    time = f"try_strptime({text}, {literal(form)})"
+    unchanged = f"{time} BETWEEN '1000-01-01' AND '9999-12-31' AND strftime({time}, {literal(form)}) = {text}"
+    # Python takes nothing without this outline: digits for each number, and a character for each other one.
+    outline = "".join(
+        r" ?\pN{1,4}" if number else r"\PN+" if space else r"[\s\S]"
+        for number, space in re.findall(r"(%.)|(\s+)|.", form)
+    )
+    return f"CASE WHEN {unchanged} THEN true WHEN NOT regexp_full_match({text}, '{outline}') THEN false END"
 
 
 def _reads(parse: Callable[[str], object]) -> Callable[[str], bool]:
