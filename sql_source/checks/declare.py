@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Protocol, TypedDict, TypeVar
 
 from sql_source.checks.conditions import parse_condition
+from sql_source.checks.fields import exact
 from sql_source.checks.rules import Rows, Rule
 from sql_source.core.errors import ConfigError, unknown
 from sql_source.core.results import Expectation, OnFail
@@ -115,7 +117,11 @@ def checked(given: Expectation) -> Expectation:
     for name, value in kwargs.items():
         if name not in own and name not in Options.__annotations__ and name != "condition_parser":
             raise unknown("argument", name, [*own, *Options.__annotations__], given.type)
-        if problem := _problem(name, value, own.get(name)):
+        annotation = str(own[name].annotation).removesuffix(" | None") if name in own else ""
+        if annotation in ("int", "float") and isinstance(value, str):
+            with suppress(ConfigError):
+                value = kwargs[name] = exact(value)  # as a saved suite holds a long decimal
+        if problem := _problem(name, value, annotation):
             raise ConfigError(f"{given.type}: {name} must be {problem}, not {value!r}.")
     one_of("on_fail", on_fail, ("fail", "quarantine", "warn"))
     one_of("scope", kwargs.get("scope", "table"), ("table", "load"))
@@ -144,9 +150,8 @@ def result_format(given: str | Mapping[str, Any]) -> dict[str, Any]:
     return chosen
 
 
-def _problem(name: str, value: Any, parameter: inspect.Parameter | None) -> str | None:
+def _problem(name: str, value: Any, annotation: str) -> str | None:
     """What an argument should have been, for the mistakes that would otherwise give a wrong verdict."""
-    annotation = str(parameter.annotation if parameter else "").removesuffix(" | None")
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     if name == "mostly" and not (is_number and 0 <= value <= 1):
         return "a number from 0 to 1"

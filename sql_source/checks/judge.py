@@ -61,6 +61,7 @@ class _Trial:
         self.scratch = scratch
         self.results: dict[str, CheckResult] = {}
         self.memory: dict[str, Any] = {"pools": {}, "hooks": {}, "metrics": {}, "verdicts": {}}
+        self.blamed: set[str] = set()  # the checks that found unexpected new rows
         self.rejected = 0
 
     def run(self, checks: list[Check], hooks: Sequence[Hook]) -> None:
@@ -112,6 +113,7 @@ class _Trial:
                 self.results[test.check.name] = self.decide(test, found)
                 if found.unexpected > found.old:
                     blames[test.check.name] = test.blame
+        self.blamed.update(blames)
         return blames
 
     def decide(self, test: RowTest, found: Count) -> CheckResult:
@@ -207,9 +209,7 @@ class _Trial:
         if check.among == "none" or rule.tables or not check.sees_held_rows or self.subject.read_only:
             return
         # What is said of new rows is no longer true once they are loaded or moved.
-        about_new_rows = (
-            check.among and self.subject.new_rows and (self.rejected or "First" in result.finding)
-        )
+        about_new_rows = check.name in self.blamed or (self.rejected and check.among == "neighbours")
         if result.error or about_new_rows or (isinstance(rule, Whole) and rule.volatile):
             return
         saved = [result.success, result.finding, jsonable(result.result), result.action]

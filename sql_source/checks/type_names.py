@@ -38,7 +38,7 @@ _PYTHON = {"int": "integer", "float": "float", "str": "text"}
 
 def has_type(column: Column, name: str) -> bool:
     """A name with a size, such as VARCHAR(20), must match the size too."""
-    if _PYTHON.get(name) == kind_of(column.type):
+    if kind_of(column.type) in (_PYTHON.get(name), "null"):  # a column of nothing but nulls fits any type
         return True
     own = "LIST" if column.type.endswith("]") else re.sub(r"\(.*|_[NM]?S$", "", column.type)
     own = own.replace("TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ")

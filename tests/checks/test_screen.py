@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 
+import duckdb
 import pyarrow as pa
 import pytest
 
@@ -69,6 +70,7 @@ def test_what_the_first_chunk_teaches_does_not_decide_later_ones():
     assert [r.result["unexpected_count"] for r in results] == [10_003, 30_003]
 
 
+@pytest.mark.skipif(duckdb.__version__ < "2", reason="DuckDB 1.x imports pandas to read Arrow")
 def test_checks_import_neither_pandas_nor_pytz():
     script = """
 import sys

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import random
 import uuid
 from decimal import Decimal
 
@@ -14,6 +15,7 @@ from sql_source.core.duck import connect, to_arrow
 from sql_source.core.errors import CheckFailed
 from sql_source.core.schema import Column
 from sql_source.explore.validator import Validator
+from tests.checks.cases import TYPES, random_calls
 from tests.checks.loads import Loads, validator
 
 NAN, INF = float("nan"), float("inf")
@@ -91,6 +93,21 @@ def test_aggregates_of_decimals_are_exact():
     assert validator(x=PRICES[1:]).expect_column_mean_to_be_between("x", 0.15, 0.15).success
     assert validator(x=PRICES[1:]).expect_column_median_to_be_between("x", 0.15, 0.15).success
     assert validator(a=PRICES[1:2], b=PRICES[2:]).expect_multicolumn_sum_to_equal(["a", "b"], 0.3).success
+
+
+def test_dates_kept_as_text_have_a_latest():
+    data = validator(x=["2020-01-01", "2021-01-01T10:00:00"])
+    assert data.expect_column_max_to_be_between("x", dt.date(2021, 1, 1)).success
+
+
+def test_every_value_check_passes_on_a_column_of_only_nulls():
+    data = validator(**{name: [None, None] for name in TYPES})
+    calls = [call for call in random_calls(random.Random(0)) if call[0].startswith("expect_column_value")]
+    results = [getattr(data, name)(**kwargs | {"mostly": 1, "row_condition": None}) for name, kwargs in calls]
+    assert [result.name for result in results if not result.success] == [
+        f"expect_column_values_to_not_be_null({calls[0][1]['column']})",
+        "expect_column_values_to_exist_in(a)",  # a Validator has no other table
+    ]
 
 
 def test_nan_is_missing():

@@ -269,11 +269,11 @@ def _figure(
 
 
 def _extreme(what: str, column: str, function: str, bounds: Bounds) -> Whole:
-    return Whole(
-        f"{what} must be {bounds.checked()}",
-        lambda t, value: _observed(value, bounds, t[column].coerce),
-        lambda t: [f"{function}({t[column]})"],
-    )
+    def decide(t: Table, value: Any) -> Outcome:
+        dates_as_text = t[column].kind == "text" and any(isinstance(end, dt.date) for _, end in bounds.ends)
+        return _observed(value, bounds, moment if dates_as_text else t[column].coerce)
+
+    return Whole(f"{what} must be {bounds.checked()}", decide, lambda t: [f"{function}({t[column]})"])
 
 
 def _sum(field: Field) -> str:

@@ -133,7 +133,9 @@ class TextExpectations:
             from dateutil.parser import parse
 
             text = _text(t[column])
-            is_iso = f"regexp_full_match({text}, '{_ISO_TIME}') AND TRY_CAST({text}[:10] AS DATE) IS NOT NULL"
+            is_iso = (
+                f"regexp_full_match({text}, '{_ISO_TIME}') AND TRY_CAST(left({text}, 10) AS DATE) IS NOT NULL"
+            )
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # about time zones that it does not know
                 return t.ask_python(t[column], _reads(parse), f"CASE WHEN {is_iso} THEN true END")
