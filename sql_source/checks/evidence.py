@@ -13,7 +13,8 @@ from sql_source.checks.subject import NEW, ROW, Count, Subject
 from sql_source.core.duck import names, quote
 
 _EXAMPLES = 3  # rows named in a finding
-_LISTED_IN_A_LOAD = 1000  # a load stores its results, so COMPLETE lists no more rows than this
+# A load stores its results, so they hold at most this many rows, and this many characters of a value.
+_KEPT_IN_A_LOAD = 1000
 
 
 def describe(test: RowTest, found: Count) -> tuple[str, dict[str, Any]]:
@@ -28,7 +29,7 @@ def describe(test: RowTest, found: Count) -> tuple[str, dict[str, Any]]:
 
     limit = max(partial, _EXAMPLES)
     if level == "COMPLETE":
-        limit = found.unexpected if subject.read_only else _LISTED_IN_A_LOAD
+        limit = found.unexpected if subject.read_only else _KEPT_IN_A_LOAD
     wanted = subject.schema.names if form.get("include_unexpected_rows") else [*key, *columns, *index]
     rows = _first_rows(test, wanted, limit, by_position) if found.unexpected else []
     finding = finding_of(subject, found, rows, columns, whole_table=test.check.among != "none")
@@ -138,6 +139,8 @@ def _first_rows(test: RowTest, columns: list[str], limit: int, numbered: bool) -
     rows = test.table.fetch(
         f"SELECT {names(columns)} FROM {source} WHERE {test.bad} {ordering} LIMIT {limit}"
     )
+    if not subject.read_only:
+        rows = [tuple(v[:_KEPT_IN_A_LOAD] if isinstance(v, str | bytes) else v for v in row) for row in rows]
     return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
@@ -155,7 +158,7 @@ def _index_query(test: RowTest, columns: list[str]) -> str | None:
     assert isinstance(rule, Rows)
     label, good = subject.label or quote(subject.schema.name), test.good
     if rule.among == "all":
-        group = ", ".join([test.judged, *(str(test.table[column]) for column in rule.columns)])
+        group = ", ".join([test.judged, *(test.table[column].identity for column in rule.columns)])
         good = f"count(*) OVER (PARTITION BY {group}) = 1"
     for other in rule.tables:
         good = good.replace(subject.other_table(other), "".join([*label.rpartition(".")[:2], quote(other)]))

@@ -86,15 +86,16 @@ class Field:
     name: str
     sql: str
     type: str
+    digits: str = ""  # for a NUMERIC too wide for DuckDB, which is kept as text: SQL for that text
 
     @classmethod
     def of(cls, column: Column) -> Field:
-        sql, type_ = quote(column.name), column.type
-        if type_ == "VARCHAR" and column.source_type.upper().startswith(("NUMERIC", "DECIMAL")):
-            sql, type_ = f"TRY_CAST({sql} AS DOUBLE)", "DOUBLE"  # too wide for a DECIMAL, so kept as text
-        if kind_of(type_) == "float":
-            sql = f"nullif({sql}, 'NaN'::{type_})"
-        return cls(column.name, "NULL::INTEGER" if kind_of(type_) == "null" else sql, type_)
+        sql, kind = quote(column.name), kind_of(column.type)
+        if column.type == "VARCHAR" and column.source_type.upper().startswith(("NUMERIC", "DECIMAL")):
+            return cls(column.name, f"nullif(TRY_CAST({sql} AS DOUBLE), 'NaN')", "DOUBLE", digits=sql)
+        if kind == "float":
+            sql = f"nullif({sql}, 'NaN'::{column.type})"
+        return cls(column.name, "NULL::INTEGER" if kind == "null" else sql, column.type)
 
     def __str__(self) -> str:
         return self.sql
@@ -105,7 +106,12 @@ class Field:
 
     @property
     def text(self) -> str:
-        return self.sql if self.type == "VARCHAR" else f"{self}::VARCHAR"
+        return self.digits or (self.sql if self.type == "VARCHAR" else f"{self}::VARCHAR")
+
+    @property
+    def identity(self) -> str:
+        """SQL that tells every two different values apart."""
+        return self.digits or self.sql
 
     @property
     def number(self) -> str:

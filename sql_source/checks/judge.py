@@ -6,7 +6,7 @@ import copy
 import json
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,12 +15,12 @@ from sql_source.checks.check import Check
 from sql_source.checks.evidence import describe
 from sql_source.checks.history import compare_with_history
 from sql_source.checks.hooks import Hook, run_hook
-from sql_source.checks.quarantine import move_rows
+from sql_source.checks.quarantine import move_rows, steady_row_numbers
 from sql_source.checks.rows import RowTest
 from sql_source.checks.rules import Whole, within
 from sql_source.checks.subject import Count, Subject
 from sql_source.checks.suite import Suite
-from sql_source.checks.table import CANNOT_RUN, Scratch, Table, measure_together
+from sql_source.checks.table import CANNOT_RUN, NOT_ITS_FAULT, Scratch, Table, measure_together
 from sql_source.core.errors import CheckFailed
 from sql_source.core.results import CheckResult, Validation, jsonable
 
@@ -38,7 +38,9 @@ class Verdict:
 def judge(suite: Suite, subject: Subject, hooks: Sequence[Hook] = ()) -> Verdict:
     """Run a suite and hooks, and move the rows that they quarantine. Call it outside any transaction."""
     checks = suite.checks()
-    with closing(Scratch(subject.db)) as scratch:
+    numbers_rows = hooks or any(each.on_fail == "quarantine" for each in suite.expectations)
+    steady = steady_row_numbers(subject) if numbers_rows and not subject.read_only else nullcontext()
+    with closing(Scratch(subject.db)) as scratch, steady:
         trial = _Trial(subject, scratch)
         if subject.complete:
             trial.run(checks, hooks)
@@ -86,6 +88,8 @@ class _Trial:
         """A check that cannot run fails with the reason, and does not hide the others."""
         try:
             yield
+        except NOT_ITS_FAULT:
+            raise
         except CANNOT_RUN as error:
             result = self.results[check.name] = check.could_not_run(error)
             if self.subject.read_only and check.expectation.kwargs.get("catch_exceptions") is False:

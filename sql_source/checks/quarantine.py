@@ -2,11 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+
+import duckdb
 
 from sql_source.checks.subject import ROW, Subject
-from sql_source.checks.table import Scratch
-from sql_source.core.duck import literal, names, quote, scalar
+from sql_source.checks.table import Scratch, fetch
+from sql_source.core.duck import literal, names, quote
+
+_ROWS_AT_ONCE = 1_000_000  # a DELETE cannot spill to disk
+
+
+@contextmanager
+def steady_row_numbers(subject: Subject) -> Iterator[None]:
+    """A checkpoint renumbers a table that has had rows deleted, but not under an open transaction."""
+    with subject.db.cursor() as reader:
+        with suppress(duckdb.CatalogException):  # a temporary table, which has no checkpoints
+            reader.execute(f"BEGIN; SELECT 1 FROM {subject.new} LIMIT 1").fetchall()
+        yield
 
 
 def move_rows(subject: Subject, scratch: Scratch, blames: Mapping[str, str], rejecting: Sequence[str]) -> int:
@@ -23,14 +37,22 @@ def move_rows(subject: Subject, scratch: Scratch, blames: Mapping[str, str], rej
 
     reasons = ", ".join(f"CASE WHEN {flag} THEN {literal(name)} END" for name, flag in flags.items())
     failed = f"list_filter([{reasons}], lambda reason: reason IS NOT NULL)::VARCHAR[] AS _failed"
-    select = f"SELECT {names(subject.schema.names)}, {failed} FROM {rows} JOIN (FROM {marks}) USING ({ROW})"
-    db.execute(f"CREATE TABLE IF NOT EXISTS {subject.rejects} AS {select} LIMIT 0")
-    db.execute(f"INSERT INTO {subject.rejects} {select}")
+    parts = fetch(
+        db, f"SELECT min({ROW}), max({ROW}), count(*) FROM {marks} GROUP BY {ROW} // {_ROWS_AT_ONCE}"
+    )
+    for first, last, _ in parts:
+        some = f"(FROM {marks} WHERE {ROW} BETWEEN {first} AND {last})"
+        select = f"SELECT {names(subject.schema.names)}, {failed} FROM {rows} JOIN {some} USING ({ROW})"
+        db.execute(f"CREATE TABLE IF NOT EXISTS {subject.rejects} AS {select} LIMIT 0")
+        db.execute(f"INSERT INTO {subject.rejects} {select}")
+        _delete(subject, f"SELECT {ROW} FROM {some}")
+    return sum(count for _, _, count in parts)
 
-    delete = f"DELETE FROM {subject.new} WHERE rowid IN (SELECT {ROW} FROM {marks})"
+
+def _delete(subject: Subject, numbers: str) -> None:
+    delete = f"DELETE FROM {subject.new} WHERE rowid IN ({numbers})"
     for name in subject.schema.names:
-        if name.lower() == "rowid":  # it hides DuckDB's own, and DELETE takes no aliases
+        if name.lower() == "rowid":  # it hides DuckDB's own, and DELETE takes no aliases for columns
             rename = f"ALTER TABLE {subject.new} RENAME"
             delete = f'{rename} {quote(name)} TO "#rowid"; {delete}; {rename} "#rowid" TO {quote(name)}'
-    db.execute(delete)
-    return int(scalar(db, f"SELECT count(*) FROM {marks}"))
+    subject.db.execute(delete)

@@ -18,6 +18,7 @@ from sql_source.core.duck import Connection, literal, registered
 
 # What a check that cannot run raises. It then fails with the message, and the others go on.
 CANNOT_RUN = (duckdb.Error, pa.ArrowException, ValueError, TypeError, ArithmeticError, LookupError)
+NOT_ITS_FAULT = (duckdb.OutOfMemoryException, duckdb.InterruptException, duckdb.FatalException)
 
 Skip = Literal["any", "all", "never"]  # a row is not judged if any, or all, of its columns are missing
 
@@ -45,7 +46,9 @@ def measure_together(db: Connection, relation: str, wanted: Mapping[str, list[st
     distinct = list(dict.fromkeys(sql for aggregates in wanted.values() for sql in aggregates))
     try:
         row = fetch(db, f"SELECT {', '.join(distinct)} FROM {relation}")[0] if distinct else ()
-    except CANNOT_RUN as error:
+    except (duckdb.InterruptException, duckdb.FatalException):
+        raise
+    except CANNOT_RUN as error:  # scans that together run out of memory may still fit one by one
         if len(wanted) == 1:
             return dict.fromkeys(wanted, error)
         return {name: measure_together(db, relation, {name: wanted[name]})[name] for name in wanted}

@@ -16,7 +16,7 @@ _MOST_PASSES = 16  # beyond this, grouping is quicker
 
 def is_unique(table: Table, columns: Sequence[str], skip: Skip) -> str:
     """SQL that is true for a row whose values in these columns no other row has. NULL equals NULL."""
-    values = [str(table[column]) for column in columns]
+    values = [table[column].identity for column in columns]
     parts = ", ".join(f"k{i}" for i in range(len(values)))
     keys = f"(SELECT {', '.join(values)} FROM {table.sql} WHERE {table.present(columns, skip)}) keys({parts})"
     (rows,) = table.measure("count(*)")

@@ -6,8 +6,9 @@ import json
 import pyarrow as pa
 import pytest
 
-from sql_source.checks import Suite
-from sql_source.core.schema import Column
+from sql_source.checks import Subject, Suite, judge, quarantine
+from sql_source.core.duck import connect
+from sql_source.core.schema import Column, TableSchema
 from tests.checks.loads import Loads
 
 BETWEEN = "expect_column_values_to_be_between(total)"
@@ -75,6 +76,20 @@ def test_a_quarantined_update_leaves_the_older_version():
     table.run((1, 5))
     assert [r.action for r in table.run((1, -1))] == ["quarantine", "none"]
     assert table.rows() == [(1, 5)]
+
+
+def test_a_checkpoint_in_between_does_not_move_the_wrong_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr(quarantine, "_ROWS_AT_ONCE", 100_000)
+    db = connect()
+    db.execute(f"ATTACH '{tmp_path / 'a.duckdb'}' AS file (STORAGE_VERSION 'v1.0.0')")
+    db.execute("CREATE TABLE file.stage AS SELECT n::INT AS total FROM range(-450000, 50000) t(n)")
+    db.execute("DELETE FROM file.stage WHERE total % 10 <> 0; SET checkpoint_threshold = '1KB'")
+    schema = TableSchema("orders", (Column("total", "INTEGER"),))
+    judge(
+        positive(on_fail="quarantine"), Subject(db, schema, "file.stage", new_rows=50_000, rejects="file.bad")
+    )
+    assert db.execute("SELECT min(total), count(*) FROM file.stage").fetchall() == [(0, 5000)]
+    assert db.execute("SELECT max(total), count(*) FROM file.bad").fetchall() == [(-10, 45_000)]
 
 
 def test_a_column_may_be_called_rowid():

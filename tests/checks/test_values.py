@@ -178,6 +178,17 @@ def test_types_that_arrive_as_text():
     assert [r.result["unexpected_count"] for r in results] == [1, 1, 1]
 
 
+def test_numbers_too_wide_for_a_double_do_not_clash():
+    huge = Column("huge", "VARCHAR", source_type="NUMERIC(60, 0)")
+    loads = Loads(Suite().expect_column_values_to_be_unique("huge"), huge=huge)
+    assert loads.run((str(10**50),), (str(10**50 + 1),))[0].success
+
+
+def test_a_load_keeps_only_the_start_of_a_long_value():
+    (result,) = Loads(Suite().expect_column_values_to_be_null("x"), x="VARCHAR").run(("a" * 10**6,))
+    assert result.result["partial_unexpected_list"] == ["a" * 1000]
+
+
 def test_many_values_that_only_python_can_judge():
     data = validator(x=[f"{n}a" if n % 2 else f"a{n}" for n in range(5000)])
     assert data.expect_column_values_to_match_regex("x", r"(?<=\d)a").result["unexpected_count"] == 2500

@@ -292,7 +292,7 @@ def _mean(total: Any, count: int) -> float | None:
 
 
 def _distinct(field: Field) -> str:
-    return f"count(DISTINCT {field})"
+    return f"count(DISTINCT {field.identity})"
 
 
 def _share(part: int, whole: int) -> float:

@@ -114,7 +114,7 @@ class ValueExpectations:
             parent = t.subject.other_table(table)
             columns = tuple(Column(name, type_) for name, type_, *_ in t.fetch(f"DESCRIBE FROM {parent}"))
             key = _loaded_name(TableSchema(table, columns), other_column or column)
-            return f"{t[column]} IN (SELECT {quote(key)} FROM {parent})"
+            return f"{t[column].identity} IN (SELECT {quote(key)} FROM {parent})"
 
         return Rows(
             f"{column} must exist in {table}.{other_column or column}", [column], exists, tables=[table]
