@@ -1,0 +1,56 @@
+"""A load by dlt, with its fastest settings."""
+
+from importlib import import_module
+from pathlib import Path
+
+import dlt
+from dlt.sources.sql_database import sql_database
+from load import DATASET, DUCKDB_FILE, PARQUET_FOLDER, Load, asked, hash_comment
+
+
+def run(load: Load) -> None:
+    # connectorx gives Arrow tables, so a row-wise map needs the default back end.
+    backend = "sqlalchemy" if load.row_map else "connectorx"
+    # The name of the driver, since SQLAlchemy's default is one that dlt does not install.
+    url = load.source.replace("postgresql:", "postgresql+psycopg2:")
+    source = sql_database(url, backend=backend, chunk_size=100_000)
+    for table in source.resources.values():
+        if load.cursor:
+            table.apply_hints(incremental=dlt.sources.incremental(load.cursor))
+        if load.row_map:
+            table.add_map(hash_comment)
+        if load.checks:
+            table.add_map(checked_by(import_module(f"{load.checker}_checks")))
+        if load.quarantine:
+            table.add_yield_map(split_off_bad_rows)
+
+    place = {
+        "duckdb": str(Path(DUCKDB_FILE).resolve()),
+        "filesystem": str(Path(PARQUET_FOLDER).resolve()),
+        "postgres": load.destination_url,
+    }
+    destination = getattr(dlt.destinations, load.destination)(place[load.destination])
+    pipeline = dlt.pipeline("benchmark", destination=destination, dataset_name=DATASET)
+    pipeline.run(source, write_disposition=load.disposition, loader_file_format=load.file_format)
+
+
+def checked_by(checker):
+    """connectorx gives the whole table at once, so uniqueness and aggregates mean what ours do."""
+
+    def check(table):
+        checker.validate(checker.to_frame(table))
+        return table
+
+    return check
+
+
+def split_off_bad_rows(table):
+    import pyarrow.compute as pc
+
+    is_bad = pc.greater(table["l_quantity"].cast("float64"), 25)
+    yield table.filter(pc.invert(is_bad))
+    yield dlt.mark.with_table_name(table.filter(is_bad), "lineitem__quarantine")
+
+
+if __name__ == "__main__":
+    run(asked())
