@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Protocol, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Protocol, TypedDict, TypeVar, cast
 
 from sql_source.checks.conditions import parse_condition
 from sql_source.checks.fields import exact
@@ -40,6 +40,12 @@ class Receiver(Protocol[T_co]):
     def _expect(self, expectation: Expectation) -> T_co: ...
 
 
+class Method(Protocol[P]):
+    """For type checkers: an `expect_*` method returns whatever its object's `_expect` does."""
+
+    def __get__(self, receiver: Receiver[T], owner: Any = None, /) -> Callable[P, T]: ...
+
+
 RESULT_FORMATS = ("BOOLEAN_ONLY", "BASIC", "SUMMARY", "COMPLETE")
 
 _DEFAULTS = {"on_fail": "fail", "scope": "table"}
@@ -71,14 +77,14 @@ def expectation_types() -> list[str]:
     return sorted(_BUILDERS)
 
 
-def expectation(build: Callable[Concatenate[Any, P], Rule]) -> Callable[Concatenate[Receiver[T], P], T]:
+def expectation(build: Callable[Concatenate[Any, P], Rule]) -> Method[P]:
     """Decorate a method that builds a rule. Calling it then hands its arguments to `self._expect`."""
     first, *rest = inspect.signature(build).parameters.values()
     own = {p.name: p for p in rest if p.kind is not p.VAR_KEYWORD}
     _BUILDERS[build.__name__] = (build, own)
 
     @functools.wraps(build)
-    def method(self: Receiver[T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def method(self: Receiver[Any], /, *args: Any, **kwargs: Any) -> Any:
         by_position = dict(zip(own, args, strict=False))
         if len(args) > len(own) or by_position.keys() & kwargs.keys():
             raise ConfigError(f"{build.__name__} takes {', '.join(own)}, each once. Name any other argument.")
@@ -86,7 +92,7 @@ def expectation(build: Callable[Concatenate[Any, P], Rule]) -> Callable[Concaten
 
     method.__signature__ = inspect.Signature([first, *own.values(), *_STANDARD])  # type: ignore[attr-defined]
     method.__doc__ = inspect.cleandoc(build.__doc__ or "") + _STANDARD_HELP
-    return method
+    return cast("Method[P]", method)
 
 
 def rule_of(expectation: Expectation) -> Rule:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime as dt
 import math
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -56,11 +56,11 @@ def measure_together(db: Connection, relation: str, wanted: Mapping[str, list[st
     return {name: [values[sql] for sql in aggregates] for name, aggregates in wanted.items()}
 
 
-def batches(db: Connection, query: str) -> Iterator[pa.RecordBatch]:
-    """Stream a query. The connection can do nothing else until the last batch is taken."""
+def batches(db: Connection, query: str) -> pa.RecordBatchReader:
+    """Stream a query in small batches. The connection can do nothing else until the reader is closed."""
     relation: Any = db.sql(query)
     newer = hasattr(type(relation), "to_arrow_reader")  # DuckDB 1.5 renamed it
-    yield from relation.to_arrow_reader(100_000) if newer else relation.fetch_arrow_reader(100_000)
+    return relation.to_arrow_reader(100_000) if newer else relation.fetch_arrow_reader(100_000)
 
 
 def mask_of(flags: Iterable[bool]) -> pa.Array:
@@ -151,9 +151,8 @@ class Table:
         """
         unsure = f"{column} IS NOT NULL AND ({sure}) IS NULL AND {self.condition}"
         query = f"SELECT DISTINCT {column.text} AS value FROM {self.subject.new} WHERE {unsure}"
-        bad = []
-        for batch in batches(self.subject.db, query):
-            bad.append(batch.filter(mask_of(not good(value) for value in batch[0].to_pylist())))
+        with batches(self.subject.db, query) as reader:
+            bad = [batch.filter(mask_of(not good(text) for text in batch[0].to_pylist())) for batch in reader]
         if not any(map(len, bad)):
             return f"coalesce({sure}, true)"
         values = pa.Table.from_batches(bad)

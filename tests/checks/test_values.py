@@ -194,6 +194,16 @@ def test_many_values_that_only_python_can_judge():
     assert data.expect_column_values_to_match_regex("x", r"(?<=\d)a").result["unexpected_count"] == 2500
 
 
+def test_a_check_that_breaks_midway_leaves_the_connection_free():
+    data = validator(x=[str(n) for n in range(250_000)], at=[NOON_UTC] * 250_000)
+    suite = Suite().expect_column_values_to_match_json_schema("x", {"$ref": "urn:example:absent"})
+    broken, sound = data.validate(
+        suite.expect_column_values_to_be_null("at", result_format="COMPLETE")
+    ).results
+    assert "not in it" in broken.error
+    assert sound.result["unexpected_list"] == [NOON_UTC] * 250_000
+
+
 def test_json_is_what_python_reads():
     good = ["NaN", "[-Infinity]", '"\\ud800"', '{"info": ",]"}', " 1e999 "]
     bad = ["[1,]", "nan", "[inf]", "", "{'a': 1}", '"a\tb"', "01", "-NaN"]
