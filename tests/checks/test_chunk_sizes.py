@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+import sql_source
 from sql_source.checks import Suite, expectation_types
 from sql_source.core.results import Expectation
 from sql_source.explore.validator import Validator
@@ -68,3 +69,16 @@ def test_table_checks_mean_the_same_on_an_increment(seed):
     assert essentials(loads.run(chunk=table.slice(0, 4))) == essentials(
         Validator(table).validate(suite).results
     )
+
+
+@pytest.mark.parametrize("seed", range(11, 15))
+def test_a_pipeline_with_any_chunk_size_agrees_with_a_validator(seed, sqlite):
+    rng = random.Random(seed)
+    table, suite = random_table(rng), random_suite(seed, "warn")
+    sqlite.run(f"CREATE TABLE orders ({', '.join(map(' '.join, TYPES.items()))}, PRIMARY KEY (id))")
+    sqlite.insert("orders", rng.sample(table.to_pylist(), len(table)))
+    wanted = essentials(Validator(table).validate(suite).results)
+    for size in (rng.randint(2, 9), 1000):
+        orders = sql_source.sql_table(sqlite.url, "orders", chunk_size=size).add_suite(suite)
+        info = sql_source.pipeline(f"chunks_of_{size}").run(orders)
+        assert essentials(info.tables["orders"].validation.results) == wanted
