@@ -19,7 +19,7 @@ LAYERS = [
     {"__init__"},
     {"destinations", "sources"},
     {"explore"},
-    {"pipeline"},
+    {"flow"},
     {"report"},
     {"extract", "checks", "load"},
     {"core", "demo"},

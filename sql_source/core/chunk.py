@@ -24,3 +24,4 @@ class Chunk:
     columns: tuple[Column, ...]  # describes `data`; a column of Arrow's null type has only a guessed type
     rows_read: int  # from the source, before filters
     mark: Any = None  # the furthest cursor value among those rows
+    has_cursor: bool = True  # False once a map has dropped or changed the cursor's column

@@ -52,7 +52,11 @@ class Config:
 
     def get(self, *path: str) -> Any:
         """The value at a path, or None. A table gathers its keys from every place."""
-        return self._expand(self._raw(path), ())
+        return self.expand(self._raw(path))
+
+    def expand(self, value: Any) -> Any:
+        """A value with each `${name}` filled in."""
+        return self._expand(value, ())
 
     def value(self, *path: str, kind: Callable[[Any], T], default: T) -> T:
         """A setting as the given kind, such as `int`, `flag` or `strings`."""

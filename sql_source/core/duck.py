@@ -6,7 +6,7 @@ import datetime as dt
 import decimal
 import functools
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -73,6 +73,34 @@ def typed(relation: str, columns: Iterable[Column]) -> str:
     return f"(SELECT {casts} FROM {relation})"
 
 
+def converted(column: Column, type_: str) -> str:
+    """A column's values in a wider type."""
+    if type_ == "BLOB" != column.type:  # a plain cast would read backslashes as escapes
+        return f"encode(CAST({quote(column.name)} AS VARCHAR))"
+    return f"CAST({quote(column.name)} AS {type_})"
+
+
+def definition(columns: Iterable[Column]) -> str:
+    return "(" + ", ".join(f"{quote(column.name)} {column.type}" for column in columns) + ")"
+
+
+def alterations(table: str, before: Iterable[Column], after: Iterable[Column]) -> Iterator[str]:
+    """The statements that add and widen a table's columns."""
+    existing = {column.name.lower(): column for column in before}
+    for column in after:
+        old = existing.get(column.name.lower())
+        if old is None:
+            yield f"ALTER TABLE {table} ADD COLUMN {quote(column.name)} {column.type}"
+        elif old.type != column.type:
+            yield f"ALTER TABLE {table} ALTER {quote(old.name)} TYPE {column.type} USING {converted(old, column.type)}"
+
+
+def values(columns: Sequence[Column], rows: Iterable[Sequence[Any]]) -> str:
+    """A relation of one or more rows of Python values."""
+    listed = ", ".join(f"({', '.join(map(literal, row))})" for row in rows)
+    return typed(f"(VALUES {listed}) v({names(column.name for column in columns)})", columns)
+
+
 def same(columns: Iterable[str], left: str, right: str) -> str:
     """A join condition on which NULL matches NULL."""
     return " AND ".join(f"{quote(left, c)} IS NOT DISTINCT FROM {quote(right, c)}" for c in columns)
@@ -80,6 +108,14 @@ def same(columns: Iterable[str], left: str, right: str) -> str:
 
 def scalar(db: Connection, query: str) -> Any:
     return db.execute(query).fetchall()[0][0]
+
+
+def rows(db: Connection, query: str) -> list[Any]:
+    return db.execute(query).fetchall()
+
+
+def count(db: Connection, relation: str) -> int:
+    return int(scalar(db, f"SELECT count(*) FROM {relation}"))
 
 
 def stream(db: Connection, query: str) -> pa.RecordBatchReader:
@@ -93,12 +129,17 @@ def to_arrow(db: Connection, query: str) -> pa.Table:
 
 def compute(select: str, **arrays: pa.Array | pa.ChunkedArray) -> pa.Table:
     """Evaluate a select list over arrays, on the calling thread, with their order kept."""
-    with _calculator().cursor() as db, registered(db, pa.table(arrays)) as name:
+    with calculator() as db, registered(db, pa.table(arrays)) as name:
         return to_arrow(db, f"SELECT {select} FROM {name}")
 
 
+def calculator() -> Connection:
+    """A connection that works on the calling thread alone, for queries on one chunk."""
+    return _single_threaded().cursor()
+
+
 @functools.cache
-def _calculator() -> Connection:
+def _single_threaded() -> Connection:
     return connect(threads=1)
 
 

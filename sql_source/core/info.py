@@ -46,10 +46,13 @@ class LoadInfo:
     started_at: dt.datetime
     seconds: float = 0.0
     tables: dict[str, TableInfo] = field(default_factory=dict)
+    error: str | None = None  # why the run as a whole failed, such as a locked destination
 
     @property
     def success(self) -> bool:
-        return all(table.status not in ("failed", "skipped") for table in self.tables.values())
+        return not self.error and all(
+            table.status not in ("failed", "skipped") for table in self.tables.values()
+        )
 
     def asdict(self) -> dict[str, Any]:
         """The same facts, ready for `json.dumps`."""
@@ -71,7 +74,9 @@ class LoadInfo:
         if "checked" in statuses:
             return f"Pipeline {self.pipeline_name}: a dry run. Nothing was written to {place}."
         rows = sum(table.rows_loaded for table in self.tables.values())
-        return f"Pipeline {self.pipeline_name} loaded {count(rows, 'row')} into {place} ({self.seconds:.1f} s)."
+        return (
+            f"Pipeline {self.pipeline_name} loaded {count(rows, 'row')} into {place} ({self.seconds:.1f} s)."
+        )
 
 
 def count(number: int, noun: str) -> str:

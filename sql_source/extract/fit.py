@@ -49,6 +49,22 @@ def to_array(values: Sequence[Any], type_: str) -> pa.Array:
     return pa.array([None if value is None else _to_bytes(value) for value in values], pa.binary())
 
 
+def natural(values: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, str]:
+    """Arrow data from elsewhere, in the form that chunks hold, with its type."""
+    array = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+    type_ = types.from_arrow(array.type)
+    if pa.types.is_null(array.type):
+        return array, type_
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    with suppress(*_CANNOT_CONVERT):
+        return array.cast(types.to_arrow(type_)), type_
+    fitted = fit(to_array(array.to_pylist(), type_), type_)
+    if fitted.null_count > array.null_count:
+        return fit(to_array(array.to_pylist(), "VARCHAR"), "VARCHAR"), "VARCHAR"
+    return fitted, type_
+
+
 def python_type(type_: str) -> type:
     if type_ in types.INTEGERS:
         return int

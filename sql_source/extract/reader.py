@@ -37,9 +37,9 @@ class Reader:
             unordered = selection if selection.limit is not None else selection.ordered()
             with self.database.connect(f"read {selection.schema.name}") as connection:
                 for name, extent in dialect.measure(connection, unordered.only(names)).items():
-                    self.extents[name] = self.extents.get(name, Extent()) | extent
-        measured = [column for column in selection.schema.columns if column.name in self.extents]
-        return selection.retyped({c.name: dialect.sized(c, self.extents[c.name]) for c in measured})
+                    self._learn(_subject(selection.schema.column(name)), extent)
+        measured = [column for column in selection.schema.columns if _subject(column) in self.extents]
+        return selection.retyped({c.name: dialect.sized(c, self.extents[_subject(c)]) for c in measured})
 
     def widen(self, selection: Selection, error: TooNarrow) -> None:
         """Learn from a failed read of this selection, as it was before `sized`."""
@@ -93,7 +93,15 @@ class Reader:
 
     def recall(self, remembered: dict[str, Any]) -> None:
         for name, (kinds, whole, scale) in remembered.items():
-            self.extents[name] = self.extents.get(name, Extent()) | Extent(frozenset(kinds), whole, scale)
+            self._learn(name, Extent(frozenset(kinds), whole, scale))
+
+    def _learn(self, subject: str, extent: Extent) -> None:
+        self.extents[subject] = self.extents.get(subject, Extent()) | extent
+
+
+def _subject(column: Column) -> str:
+    """What an extent is of. It says nothing of a column that has been declared anew."""
+    return f"{column.name} {column.source_type}"
 
 
 def empty(columns: Sequence[Column]) -> pa.Table:

@@ -102,6 +102,10 @@ class Dialect:
             return extent.exact_type()
         return extent.any_type()
 
+    def doubtful(self, selection: Selection) -> frozenset[str]:
+        """The columns to measure before a read that cannot start again if a type proves too narrow."""
+        return selection.unsized
+
     def may_widen(self, column: Column, lost: list[str], measured: bool) -> bool:
         """Whether a wider type might hold these values, which did not fit."""
         return measured
@@ -156,6 +160,16 @@ class Dialect:
     def is_missing(self, expression: Expression, column: Column) -> Expression:
         """Rows that have no usable cursor value."""
         return expression.is_(None) if column.nullable else sa.false()
+
+    # Batches
+
+    def date_part(self, part: str, expression: Expression, column: Column) -> Expression:
+        """The year, month, ISO week, day, hour, minute or whole second, in UTC. NULL for no real time."""
+        return sa.cast(sa.extract(part, expression), sa.BigInteger)
+
+    def verbatim(self, expression: Expression, column: Column) -> Expression:
+        """A value that equals only itself, whatever the column's collation."""
+        return self.for_rows(expression, column)
 
 
 _TYPES: dict[Any, str] = {

@@ -124,6 +124,10 @@ class MySql(Dialect):
         missing = super().is_missing(expression, column)
         return missing | (expression < bound("0001-01-01")) if column.type in types.MOMENTS else missing
 
+    def date_part(self, part: str, expression: Expression, column: Column) -> Expression:
+        number = getattr(sa.func, "weekofyear" if part == "week" else part)(sa.func.timestamp(expression))
+        return sa.case((sa.func.to_days(expression).is_not(None), number))  # a zero date has no day
+
 
 def _wire(expression: Expression, column: Column) -> Expression:
     if column.type in types.FLOATS:  # a FLOAT prints only six digits, and DOUBLE(m, d) only d

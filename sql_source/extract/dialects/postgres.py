@@ -169,6 +169,12 @@ class Postgres(Dialect):
     def parameter(self, value: Any) -> Expression:
         return bound(value)
 
+    def date_part(self, part: str, expression: Expression, column: Column) -> Expression:
+        zoned = column.type == types.TIMESTAMPTZ
+        moment = sa.func.timezone("UTC", expression) if zoned else sa.cast(expression, sa.TIMESTAMP)
+        whole = sa.func.date_trunc("second", moment)
+        return sa.case((sa.func.isfinite(moment), super().date_part(part, whole, column)))
+
 
 def _is_array(column: Column) -> bool:
     return column.source_type.endswith("]")

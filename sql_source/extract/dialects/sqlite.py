@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import functools
+import hashlib
 import re
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -62,6 +63,8 @@ class Sqlite(Dialect):
         if not driver.in_transaction:
             connection.exec_driver_sql("BEGIN")  # one snapshot for all of a table's statements
         driver.create_function(sqlite_times.FUNCTION, 1, sqlite_times.microseconds, deterministic=True)
+        driver.create_function("sql_source_date_part", 2, sqlite_times.date_part, deterministic=True)
+        driver.create_function("md5", 1, _md5, deterministic=True)
         text_factory, driver.text_factory = driver.text_factory, _LENIENT_TEXT
         try:
             yield
@@ -116,6 +119,10 @@ class Sqlite(Dialect):
             return extent.number_type() if re.match("NUM|DEC", column.source_type) else extent.any_type()
         return extent.number_type() if declared in ("BIGINT", "BOOLEAN") and has_numbers else declared
 
+    def doubtful(self, selection: Selection) -> frozenset[str]:
+        settled = ("VARCHAR", "BLOB", "JSON", "TIME", "DOUBLE")
+        return frozenset(column.name for column in selection.schema.columns if column.type not in settled)
+
     def may_widen(self, column: Column, lost: list[str], measured: bool) -> bool:
         if column.type in types.MOMENTS:
             return any(sqlite_times.nanoseconds(text) is not None for text in lost)
@@ -161,11 +168,21 @@ class Sqlite(Dialect):
         missing = super().is_missing(expression, column)
         return missing | (raw(expression) == bound("")) if column.type in types.MOMENTS else missing
 
+    def date_part(self, part: str, expression: Expression, column: Column) -> Expression:
+        return sa.func.sql_source_date_part(part, expression, type_=sa.BigInteger)
+
+    def verbatim(self, expression: Expression, column: Column) -> Expression:
+        return raw(expression).collate("BINARY")
+
 
 def locate(url: sa.URL) -> Path:
     """A relative path is tried from the working directory, and then from the project folder."""
     path = Path(url.database or ":memory:").expanduser()
     return (path if path.exists() else project_folder() / path).resolve()
+
+
+def _md5(text: str | None) -> str | None:
+    return None if text is None else hashlib.md5(text.encode(), usedforsecurity=False).hexdigest()
 
 
 def _column(connection: sa.Connection, name: str, declared: str, nullable: bool) -> sa.Column[Any]:

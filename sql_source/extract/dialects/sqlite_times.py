@@ -63,6 +63,13 @@ def microseconds(value: Any) -> int | None:
     return None if instant is None else instant // 1000
 
 
+def date_part(part: str, value: Any) -> int | None:
+    with suppress(TypeError, OverflowError):
+        moment = _EPOCH + dt.timedelta(microseconds=microseconds(value))  # type: ignore[arg-type]
+        return int(getattr(moment.isocalendar() if part == "week" else moment, part))
+    return None
+
+
 def narrowest_type(value: Any) -> str:
     instant = nanoseconds(value) or 0
     return next(type_ for type_, unit in _UNITS.items() if instant % unit == 0)

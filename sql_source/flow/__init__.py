@@ -1,0 +1,1 @@
+"""Sources, resources and runs: extract, map, stage, check, publish."""

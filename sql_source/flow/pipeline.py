@@ -1,0 +1,329 @@
+"""The pipeline: a name, a destination and a dataset, and the runs that load it."""
+
+from __future__ import annotations
+
+import datetime as dt
+import functools
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from sql_source.core import naming
+from sql_source.core.config import Config, flag, running_script
+from sql_source.core.errors import ConfigError, DestinationError, SqlSourceError, unknown
+from sql_source.core.info import LoadInfo
+from sql_source.flow import package, reconcile, replay
+from sql_source.flow.data_feed import DataFeed
+from sql_source.flow.dataset import Dataset, SqlClient
+from sql_source.flow.hints import Contract, WriteDisposition
+from sql_source.flow.resource import Resource, Source
+from sql_source.flow.run import Run
+from sql_source.flow.table_load import Context, TableLoad
+from sql_source.flow.table_names import table_names
+from sql_source.load import destinations, quarantine, state
+from sql_source.load.store import Destination, Store
+from sql_source.report import archive, progress, slack
+
+_REFRESH_MODES = ("drop_data", "drop_resources", "drop_sources")
+
+
+class Pipeline:
+    """Loads sources into one dataset. Its state is in the destination, under its name, so keep both the same.
+
+    Args:
+        pipeline_name: By default, the script's name.
+        destination: A name such as "duckdb", or `destinations.duckdb("out.duckdb")`.
+        dataset_name: The schema in the destination. By default, `<pipeline_name>_dataset`.
+        pipelines_dir: Where pending packages wait. By default, `.dlt/pipelines` in the project.
+        progress: "auto" for a bar on a terminal and lines in a log, "log" for lines, or None.
+    """
+
+    def __init__(
+        self,
+        pipeline_name: str | None = None,
+        destination: str | Destination | None = None,
+        dataset_name: str | None = None,
+        pipelines_dir: str | Path | None = None,
+        progress: str | bool | None = "auto",
+    ) -> None:
+        self.config = config = Config()
+        script = running_script()
+        self.pipeline_name: str = (
+            pipeline_name or config.get("pipeline_name") or (script.stem if script else "pipeline")
+        )
+        if set(self.pipeline_name) & set("/\\\0") or self.pipeline_name.startswith("."):
+            raise ConfigError(
+                f"The pipeline name {self.pipeline_name!r} names a file too. Use letters, digits and _."
+            )
+        self.destination = destinations.resolve(destination or config.get("destination_name") or "duckdb")
+        self._spell = naming.convention(
+            config.get("naming") or config.get("schema", "naming") or "snake_case"
+        )
+        self.dataset_name = self._spell(
+            dataset_name or config.get("dataset_name") or f"{self.pipeline_name}_dataset"
+        )
+        self.pipelines_dir = Path(
+            pipelines_dir or config.folder / (config.get("pipelines_dir") or ".dlt/pipelines")
+        ).resolve()
+        self.progress = config.get("progress") or progress if progress == "auto" else progress
+        self._extracted: list[Resource] = []
+
+    def __repr__(self) -> str:
+        return f"<Pipeline {self.pipeline_name}, dataset {self.dataset_name}>"
+
+    def run(
+        self,
+        data: Any = None,
+        *,
+        write_disposition: WriteDisposition | None = None,
+        table_name: str | None = None,
+        primary_key: str | Sequence[str] | None = None,
+        refresh: str | bool | None = None,
+        schema_contract: Contract | None = None,
+        atomic: bool = False,
+        dry_run: bool = False,
+        executor: Executor | None = None,
+        source_moved: bool = False,
+    ) -> LoadInfo:
+        """Read, check and load. A table that fails stays as it was, the others go on, and then this raises.
+
+        Args:
+            data: A source, a resource or a list of them; or rows in memory, with `table_name`.
+            refresh: "drop_data" or "drop_resources" reloads these tables from nothing. "drop_sources" also
+                drops the other tables that came from the same schema.
+            schema_contract: "freeze" refuses a change of columns or types.
+            atomic: Publish every table, or none.
+            dry_run: Read and judge, but write nothing.
+            executor: Read large tables in ranges, on its workers.
+            source_moved: The source is the same data at a new address, so the marks still hold.
+
+        The other arguments override each resource's hints.
+        """
+        if data is None:
+            return self.load()
+        hints = {
+            "write_disposition": write_disposition,
+            "primary_key": primary_key,
+            "schema_contract": schema_contract,
+        }
+        resources = self._resources(data, table_name, **hints)
+        if not dry_run and package.pending(self._packages):
+            self.load(resources)
+        options = {"refresh": _is_refresh(refresh), "executor": executor, "source_moved": source_moved}
+        with self._running(atomic=atomic, dry_run=dry_run, **options) as run:
+            run.load(resources)
+            if refresh == "drop_sources" and not (dry_run or run.errors):
+                schemas = {resource.feed.origin[:2] for resource in resources}
+                others = [name for name in run.states if name not in run.info.tables]
+                run.drop([name for name in others if tuple(run.states[name].origin[:2]) in schemas])
+        return run.info
+
+    def extract(
+        self,
+        data: Any,
+        *,
+        write_disposition: WriteDisposition | None = None,
+        table_name: str | None = None,
+        primary_key: str | Sequence[str] | None = None,
+        refresh: str | bool | None = None,
+        schema_contract: Contract | None = None,
+        executor: Executor | None = None,
+    ) -> LoadInfo:
+        """Read and check into a pending package on disk. `load`, or the next `run`, commits it."""
+        hints = {
+            "write_disposition": write_disposition,
+            "primary_key": primary_key,
+            "schema_contract": schema_contract,
+        }
+        resources = self._resources(data, table_name, **hints)
+        self._extracted = resources + self._extracted
+        prepare = functools.partial(package.extract, packages=self._packages)
+        with self._running(prepare, dry_run=True, refresh=_is_refresh(refresh), executor=executor) as run:
+            run.load(resources)
+            for table in run.info.tables.values():
+                table.status = "extracted" if table.status == "checked" else table.status
+        return run.info
+
+    def normalize(self) -> None:
+        """For dlt scripts. `extract` has done this step already."""
+
+    def load(self, source: Any = None) -> LoadInfo:
+        """Commit the pending packages. In a new process, one with `add_check` functions needs its `source`."""
+        originals = [*(self._resources(source, None) if source is not None else ()), *self._extracted]
+        info = None
+        for packages in package.pending(self._packages) or [[]]:
+            first = packages[0] if packages else None
+            with self._running(
+                load_id=first and first.load_id, refresh=bool(first and first.facts["refresh"])
+            ) as run:
+                read_at = {name: saved.read_at for name, saved in run.states.items()}
+                current = [p for p in packages if not p.is_outdated(run.store, read_at.get(p.table))]
+                run.load([waiting.resource(originals) for waiting in current])
+                # Rows that failed a check are read again by the next run, since no mark has moved.
+                for waiting in packages:
+                    if not isinstance(run.errors.get(waiting.table), DestinationError):
+                        package.remove(waiting.folder)
+            run.info.tables = {**(info.tables if info else {}), **run.info.tables}
+            info = run.info
+        self._extracted = []
+        assert info
+        return info
+
+    def drop_pending_packages(self) -> None:
+        for packages in package.pending(self._packages):
+            for waiting in packages:
+                package.remove(waiting.folder)
+
+    def reconcile(
+        self, source: Any, repair: bool = False, *, keys_only: bool = False, allow_empty: bool = False
+    ) -> reconcile.Reconciliation:
+        """Compare each table with its whole source, and report missing, extra and changed rows.
+
+        Args:
+            repair: Mend them, through the maps and checks.
+            keys_only: Read only the keys, which finds missing and extra rows but not changed ones.
+            allow_empty: Let a repair empty a table whose source has no rows.
+        """
+        found = {}
+
+        def compare(load: TableLoad) -> None:
+            found[load.name] = reconcile.reconcile(
+                load, repair=repair, keys_only=keys_only, allow_empty=allow_empty
+            )
+
+        with self._running(compare, dry_run=not repair) as run:
+            run.load(self._resources(source, None))
+        return reconcile.Reconciliation(found, run.info if repair else None)
+
+    def replay_quarantine(self, source: Any) -> LoadInfo:
+        """Judge the quarantined rows again under the source's checks, and load those that pass now."""
+        with self._running(replay.replay) as run:
+            tables = table_names(self._resources(source, None), run.states, self._spell)
+            present = run.store.tables()
+            run.load(
+                [
+                    r
+                    for name, r in tables.items()
+                    if name in run.states
+                    and {name.lower(), name.lower() + quarantine.SUFFIX} <= present.keys()
+                ]
+            )
+        return run.info
+
+    def drop(self, *tables: str) -> list[str]:
+        """Drop these tables, or all that the pipeline loaded, with their quarantine and marks."""
+        with self._running(is_reported=False) as run:
+            for name in set(tables) - run.states.keys():
+                raise unknown("table", name, run.states, f"pipeline {self.pipeline_name}")
+            run.drop(dropped := list(tables or run.states))
+        return dropped
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """What the destination remembers, by table. `mark` is how far its cursor has got."""
+        with self.open() as store:
+            states = state.read(store, self.pipeline_name)
+        tables = {name: {"mark": saved.mark, **asdict(saved)} for name, saved in states.items()}
+        names = {"pipeline_name": self.pipeline_name, "dataset_name": self.dataset_name}
+        return {**names, "format_version": state.FORMAT_VERSION, "tables": tables}
+
+    def sql_client(self) -> SqlClient:
+        return SqlClient(lambda: self.open(write=True))
+
+    def dataset(self) -> Dataset:
+        return Dataset(self.open)
+
+    def open(self, *, write: bool = False) -> closing[Store]:
+        """The destination, for a `with` block."""
+        return closing(self.destination.open(self.pipeline_name, self.dataset_name, self.config, write=write))
+
+    @property
+    def working_dir(self) -> Path:
+        return self.pipelines_dir / self.pipeline_name / naming.file_name(self.dataset_name)
+
+    @property
+    def _packages(self) -> Path:
+        return self.working_dir / "packages"
+
+    def _resources(self, data: Any, table_name: str | None, **overrides: Any) -> list[Resource]:
+        resources = [resource.copy() for resource in _gather(data, table_name)]
+        if table_name and len(resources) > 1:
+            raise ConfigError(
+                "table_name names one table, but there are several. Use .with_name(...) on each."
+            )
+        for resource in resources:
+            hints = resource.hints.updated(table_name=table_name, **overrides)
+            resource.hints = hints.configured(self.config, resource.feed.origin.table)
+        return resources
+
+    @contextmanager
+    def _running(
+        self,
+        prepare: Callable[[TableLoad], None] = TableLoad.prepare,
+        *,
+        load_id: str | None = None,
+        atomic: bool = False,
+        dry_run: bool = False,
+        is_reported: bool = True,
+        **options: Any,
+    ) -> Iterator[Run]:
+        started, now = time.monotonic(), dt.datetime.now(dt.timezone.utc)
+        load_id = load_id or f"{now:%Y%m%dT%H%M%S.%f}-{uuid.uuid4().hex[:6]}"
+        info = LoadInfo(self.pipeline_name, self.dataset_name, "the destination", load_id, now)
+        options["source_moved"] = options.get("source_moved") or self.config.value(
+            "source_moved", kind=flag, default=False
+        )
+        try:
+            with self.open(write=not dry_run) as store, closing(progress.choose(self.progress)) as shown:
+                info.destination = store.location
+                context = Context(store, self.config, info, shown, self._spell, self.working_dir, **options)
+                run = Run(context, prepare, atomic=atomic, dry_run=dry_run)
+                yield run
+            run.raise_errors()
+        except SqlSourceError as error:
+            error.info, info.error = info, None if any(t.error for t in info.tables.values()) else str(error)
+            raise
+        finally:
+            info.seconds = time.monotonic() - started
+            if is_reported and not dry_run and (info.tables or info.error):
+                archive.save_run(self.config, info)
+                slack.notify_run(self.config, info)
+
+
+pipeline = Pipeline  # as dlt scripts spell it
+
+
+def _gather(data: Any, table_name: str | None) -> list[Resource]:
+    def resources_of(item: Any) -> list[Resource] | None:
+        if isinstance(item, Source):
+            return list(item.resources.values())
+        return (
+            [item]
+            if isinstance(item, Resource)
+            else [item.as_resource()]
+            if hasattr(item, "as_resource")
+            else None
+        )
+
+    if (found := resources_of(data)) is not None:
+        return found
+    if isinstance(data, Iterable) and not (isinstance(data, str) or hasattr(data, "__arrow_c_stream__")):
+        data = list(data)
+        if not data or resources_of(data[0]) is not None:
+            return [resource for item in data for resource in _gather(item, None)]
+    if not table_name:
+        raise ConfigError(
+            "Pass a source from sql_database() or a resource from sql_table(). Rows in memory need a table_name."
+        )
+    return [Resource(table_name, DataFeed(table_name, data))]
+
+
+def _is_refresh(refresh: str | bool | None) -> bool:
+    if refresh and refresh is not True and refresh not in _REFRESH_MODES:
+        raise unknown("refresh", refresh, _REFRESH_MODES)
+    return bool(refresh)

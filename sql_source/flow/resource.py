@@ -1,0 +1,211 @@
+"""A resource is one table to load, with its hints, maps and checks. A source is a set of them."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from sql_source.checks import Expectations, Hook, Suite
+from sql_source.core.chunk import WORKING
+from sql_source.core.config import Config, project_folder
+from sql_source.core.errors import ConfigError, unknown
+from sql_source.core.naming import snake_case
+from sql_source.core.results import Expectation, OnFail
+from sql_source.extract import objects
+from sql_source.extract.incremental import Incremental
+from sql_source.flow import maps
+from sql_source.flow.feed import Feed, Reading, Request
+from sql_source.flow.hints import Contract, Hints, Step, WriteDisposition
+
+
+class Resource(Expectations["Resource"]):
+    """One table. Its methods change it and return it, so calls can be chained."""
+
+    def __init__(self, name: str, feed: Feed, hints: Hints | None = None) -> None:
+        self.name, self.feed, self.hints = name, feed, hints or Hints()
+        self.suite = Suite(name)
+        self.hooks: list[Hook] = []
+
+    def __repr__(self) -> str:
+        return f"<Resource {self.name}>"
+
+    def apply_hints(
+        self,
+        table_name: str | None = None,
+        *,
+        write_disposition: WriteDisposition | None = None,
+        primary_key: str | Sequence[str] | None = None,
+        incremental: Incremental[Any] | None = None,
+        initial_value: Any = None,
+        schema_contract: Contract | None = None,
+    ) -> Resource:
+        """Set how the table loads. Hints that are left out stay as they were."""
+        if initial_value is not None:
+            incremental = replace(
+                incremental or self.hints.incremental or Incremental(), initial_value=initial_value
+            )
+        self.hints = self.hints.updated(
+            table_name=table_name,
+            write_disposition=write_disposition,
+            primary_key=primary_key,
+            incremental=incremental,
+            schema_contract=schema_contract,
+        )
+        return self
+
+    def add_map(self, item_map: Callable[[Any], Any]) -> Resource:
+        """Change each row, given as a dict; with another `backend`, each chunk. Checks see the result."""
+        return self._add(Step(item_map, is_filter=False))
+
+    def add_filter(self, item_filter: Callable[[Any], Any]) -> Resource:
+        """Keep the rows for which this is true. Given a chunk, it returns one bool, or one for each row."""
+        return self._add(Step(item_filter, is_filter=True))
+
+    def add_limit(self, max_items: int, *, count_rows: bool = False) -> Resource:
+        """Read at most this many chunks of `chunk_size` rows, or with `count_rows`, this many rows."""
+        rows = max_items if count_rows else max_items * self.hints.chunk_size
+        self.hints = replace(self.hints, limit=None if max_items < 0 else rows)
+        return self
+
+    def with_name(self, new_name: str) -> Resource:
+        """A copy that loads into a table of another name."""
+        renamed = self.copy()
+        renamed.name, renamed.hints = new_name, replace(self.hints, table_name=new_name)
+        return renamed
+
+    def parallelize(self) -> Resource:
+        """Let a run read this table in a thread, beside others."""
+        self.hints = replace(self.hints, parallel=True)
+        return self
+
+    def add_suite(
+        self, suite: Suite | str | os.PathLike[str] | dict[str, Any], on_fail: OnFail | None = None
+    ) -> Resource:
+        """Add the checks of a `Suite`, or of a suite's JSON, which may come from Great Expectations."""
+        self.suite.extend(
+            Suite.load(_in_project(suite) if isinstance(suite, str | os.PathLike) else suite, on_fail)
+        )
+        return self
+
+    def add_check(
+        self, fn: Callable[[pa.Table, dict[str, Any]], Any], name: str = "", on_fail: OnFail = "fail"
+    ) -> Resource:
+        """Judge new rows with `fn(chunk, state)`, which returns a bool, or one for each row. True is good."""
+        self.hooks.append(Hook(fn, name, on_fail))
+        return self
+
+    def copy(self) -> Resource:
+        other = copy.copy(self)
+        other.suite, other.hooks = Suite(self.name).extend(self.suite), list(self.hooks)
+        return other
+
+    def read(self) -> Reading:
+        """Start reading every row, with no pipeline and no saved mark. Close `feed` afterwards."""
+        config = Config()
+        return self.feed.open(
+            Request(self.hints.configured(config, self.feed.origin.table), config, can_restart=False)
+        )
+
+    def __iter__(self) -> Iterator[Any]:
+        """The rows as dicts; with another `backend`, the chunks."""
+        with closing(self.feed), closing(self.read().chunks) as chunks:
+            for chunk in (part for chunk in chunks for part in maps.sliced(chunk, self.hints.chunk_size)):
+                columns = [column for column in chunk.columns if column.name not in WORKING]
+                names = [column.name for column in columns]
+                if self.hints.backend != "sqlalchemy":
+                    yield maps.as_backend(chunk.data.select(names), self.hints.backend)
+                    continue
+                values = [objects.to_objects(chunk.data[c.name].combine_chunks(), c.type) for c in columns]
+                yield from (dict(zip(names, row, strict=True)) for row in zip(*values, strict=True))
+
+    def _add(self, step: Step) -> Resource:
+        if not callable(step.fn):
+            raise ConfigError(f"add_map and add_filter take a function, not {step.fn!r}.")
+        self.hints = replace(self.hints, steps=(*self.hints.steps, step))
+        return self
+
+    def _expect(self, expectation: Expectation) -> Resource:
+        self.suite.add(expectation)
+        return self
+
+
+class Source:
+    """Tables to load together. Reach one as `source.orders` or `source["orders"]`."""
+
+    def __init__(self, resources: Iterable[Resource]) -> None:
+        self.resources = {resource.name: resource for resource in resources}
+
+    def __repr__(self) -> str:
+        return f"<Source with {', '.join(self.resources) or 'no tables'}>"
+
+    def __getitem__(self, name: str) -> Resource:
+        if (resource := self._find(name)) is None:
+            raise unknown("table", name, self.resources, "this source")
+        return resource
+
+    def __getattr__(self, name: str) -> Resource:
+        if name.startswith("__") or name == "resources":
+            raise AttributeError(name)
+        try:
+            return self[name]
+        except ConfigError as error:
+            raise _NoSuchTable(*error.args) from None
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.resources]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (item for resource in self.resources.values() for item in resource)
+
+    def with_resources(self, *names: str) -> Source:
+        """A copy with only these tables."""
+        return Source(self[name].copy() for name in names)
+
+    def parallelize(self) -> Source:
+        """Read the tables in threads, up to `max_connections` at once."""
+        for resource in self.resources.values():
+            resource.parallelize()
+        return self
+
+    def add_limit(self, max_items: int, *, count_rows: bool = False) -> Source:
+        for resource in self.resources.values():
+            resource.add_limit(max_items, count_rows=count_rows)
+        return self
+
+    def add_suites(
+        self, folder: str | os.PathLike[str] = "expectations", on_fail: OnFail | None = None
+    ) -> Source:
+        """Add `<table>.json` in a folder to each table that has such a file."""
+        if not (path := _in_project(folder)).is_dir():
+            raise ConfigError(f"There is no folder of suites at {path}. Create it, or name another.")
+        for file in sorted(path.glob("*.json")):
+            if resource := self._find(file.stem):
+                resource.add_suite(file, on_fail)
+        return self
+
+    def _find(self, name: str) -> Resource | None:
+        """By the source's name, or by the one that it gets in the destination."""
+        if name in self.resources:
+            return self.resources[name]
+        alike = [
+            resource
+            for other, resource in self.resources.items()
+            if name.lower() in (other.lower(), snake_case(other))
+        ]
+        return alike[0] if len(alike) == 1 else None
+
+
+class _NoSuchTable(ConfigError, AttributeError):
+    """So that `hasattr(source, name)` works."""
+
+
+def _in_project(path: str | os.PathLike[str]) -> Path:
+    """A scheduler may start the script anywhere, so a relative path is also tried from the project folder."""
+    return Path(path) if Path(path).exists() else project_folder() / path

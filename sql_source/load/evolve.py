@@ -1,0 +1,75 @@
+"""Make room in a table for rows of another shape, and lose nothing of either."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from sql_source.core import duck, types
+from sql_source.core.duck import quote
+from sql_source.core.errors import CheckFailed
+from sql_source.core.schema import Column
+
+
+def union(
+    db: duck.Connection,
+    old: Sequence[Column],
+    old_rows: Callable[[], str],
+    new: Sequence[Column],
+    new_rows: str,
+) -> tuple[Column, ...]:
+    """The old columns, widened where the new values need it, and then the added ones."""
+    arriving = {column.name.lower(): column for column in new}
+    columns = []
+    for column in old:
+        if (other := arriving.pop(column.name.lower(), None)) is None:
+            columns.append(column)
+            continue
+        *hopeful, certain = types.unions(column.type, other.type)
+        fitting = (t for t in hopeful if _holds(db, t, other, new_rows) and _holds(db, t, column, old_rows()))
+        columns.append(replace(other, type=next(fitting, certain)))
+    return (*columns, *arriving.values())
+
+
+def reshaped(relation: str, has: Iterable[Column], wanted: Iterable[Column]) -> str:
+    """A relation with the wanted columns: widened, or NULL where it has none."""
+    present = {column.name.lower(): column for column in has}
+
+    def value(column: Column) -> str:
+        old = present.get(column.name.lower())
+        return duck.converted(old, column.type) if old else f"CAST(NULL AS {column.type})"
+
+    return f"(SELECT {', '.join(f'{value(column)} AS {quote(column.name)}' for column in wanted)} FROM {relation})"
+
+
+def differences(
+    before: Sequence[Column], after: Sequence[Column], frozen: Iterable[str], keeps_rows: bool
+) -> list[str]:
+    """A sentence for each change to the schema. One of a `frozen` kind fails the load instead."""
+    old, new = ({column.name.lower(): column for column in side} for side in (before, after))
+    lack = " The rows loaded before this run have NULL in it, until they change or the table is refreshed."
+    stays = " It stays here, and is NULL in new rows."
+    changes = [
+        *(("columns", f"Column {c.name} is new.", lack) for name, c in new.items() if name not in old),
+        *(
+            ("columns", f"Column {c.name} has left the source.", stays)
+            for name, c in old.items()
+            if name not in new
+        ),
+        *(
+            ("data_type", f"Column {c.name} has changed from {old[name].type} to {c.type}.", "")
+            for name, c in new.items()
+            if name in old and old[name].type != c.type
+        ),
+    ]
+    if refused := [change for kind, change, _ in changes if kind in frozen]:
+        raise CheckFailed(
+            f"The schema is frozen. {' '.join(refused)} To accept this, run once with schema_contract='evolve'."
+        )
+    return [change + (effect if keeps_rows else "") for _, change, effect in changes]
+
+
+def _holds(db: duck.Connection, type_: str, column: Column, rows: str) -> bool:
+    name = quote(column.name)
+    changed = f"TRY_CAST(TRY_CAST({name} AS {type_}) AS {column.type}) IS DISTINCT FROM {name}"
+    return type_ == column.type or not duck.count(db, f"(FROM {rows} WHERE {changed} LIMIT 1)")

@@ -1,0 +1,181 @@
+"""The workspace table that holds one read, until it has been sifted and judged."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+
+import duckdb
+import pyarrow as pa
+
+from sql_source.core import duck
+from sql_source.core.chunk import UNFIT, WORKING, Chunk
+from sql_source.core.duck import names, quote
+from sql_source.core.errors import DestinationError
+from sql_source.core.schema import Column
+from sql_source.core.threads import Abandoned, Channel
+from sql_source.load import evolve
+from sql_source.load.store import Store
+
+
+class Stage:
+    """Add at least one chunk, then `finish`. After that, `keep` narrows the rows step by step."""
+
+    def __init__(self, store: Store, may_become_table: bool = False) -> None:
+        self.store = store
+        self.db = store.cursor()
+        self.name = ""
+        self.columns: tuple[Column, ...] = ()
+        self.rows = 0
+        self.guessed: set[str] = set()  # columns that a map left all NULL, so that no value gave their type
+        self._may_become_table = may_become_table
+        self._first: Chunk | None = None
+        self._writer: _Writer | None = None
+        self._tables: list[str] = []
+
+    @property
+    def user_columns(self) -> tuple[Column, ...]:
+        return tuple(column for column in self.columns if column.name not in WORKING)
+
+    def has(self, column: Column) -> bool:
+        return any(other.name == column.name for other in self.columns)
+
+    def add(self, chunk: Chunk) -> None:
+        self.rows += len(chunk.data)
+        if not self.name and self._first is None:
+            self._first = chunk  # a read of one chunk needs neither a thread nor the disk
+            return
+        if first := self._first:
+            self._first = None
+            self._create(first, self._may_become_table, "LIMIT 0")
+            self._write(first)
+        self._write(chunk)
+
+    def finish(self) -> None:
+        if self._first:
+            self._create(self._first, False, "")
+            self._first = None
+            return
+        self._flush()
+        if (written := duck.count(self.db, self.name)) != self.rows:
+            raise DestinationError(f"{self.rows:,} rows were read, but {written:,} were staged. Run again.")
+
+    def table(self, query: str) -> tuple[str, int]:
+        """Store a query's rows for as long as the stage lives. Returns the table and its row count."""
+        self._tables.append(name := self.store.scratch())
+        return name, int(duck.scalar(self.db, f"CREATE TABLE {name} AS {query}"))
+
+    def spare_name(self) -> str:
+        self._tables.append(name := self.store.scratch())
+        return name
+
+    def keep(self, query: str) -> None:
+        """Make a query's rows the staged ones."""
+        old = self.name
+        self.name, self.rows = self.table(query)
+        self.db.execute(f"DROP TABLE {old}")
+
+    def retype(self, columns: Iterable[Column]) -> None:
+        """Widen or add these columns."""
+        changed = {column.name: column for column in columns}
+        after = (*(changed.pop(column.name, column) for column in self.columns), *changed.values())
+        for statement in duck.alterations(self.name, self.columns, after):
+            self.db.execute(statement)
+        self.columns = after
+
+    def drop_working_columns(self) -> None:
+        for name in WORKING.intersection(column.name for column in self.columns):
+            self.db.execute(f"ALTER TABLE {self.name} DROP COLUMN {quote(name)}")
+        self.columns = self.user_columns
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.abort()
+        with suppress(duckdb.Error), self.db:
+            self.db.execute("; ".join(f"DROP TABLE IF EXISTS {name}" for name in self._tables) or "SELECT 1")
+
+    def _create(self, chunk: Chunk, may_become_table: bool, limit: str) -> None:
+        self.name, self.columns = self.store.scratch(may_become_table=may_become_table), chunk.columns
+        self.guessed = _all_null(chunk)
+        self._tables.append(self.name)
+        with duck.registered(self.db, chunk.data) as rows:
+            self.db.execute(f"CREATE TABLE {self.name} AS FROM {duck.typed(rows, chunk.columns)} {limit}")
+
+    def _write(self, chunk: Chunk) -> None:
+        data, columns = chunk.data, chunk.columns
+        if self.has(UNFIT) and UNFIT not in columns:
+            data, columns = (
+                data.append_column(UNFIT.name, pa.nulls(len(data), pa.string())),
+                (*columns, UNFIT),
+            )
+        if not (self._writer and (self._writer.schema, self._writer.columns) == (data.schema, columns)):
+            self._flush()
+            self._make_room(chunk)
+            self._writer = _Writer(self, data.schema, columns)
+        self._writer.put(data)
+        if not {(c.name, c.type) for c in columns} <= {(c.name, c.type) for c in self.columns}:
+            self._flush()  # these values fitted the table's other type, but the next chunk's may not
+
+    def _make_room(self, chunk: Chunk) -> None:
+        """A map may give a column a new type, or add one, in any chunk."""
+        unknown, present = _all_null(chunk), {column.name for column in self.columns}
+        known = [column for column in chunk.columns if column.name not in unknown & present]
+        self.retype(column for column in known if column.name in self.guessed)
+        self.guessed = (self.guessed | (unknown - present)) - {c.name for c in known if c.name not in unknown}
+        with duck.registered(self.db, chunk.data) as rows:
+            self.retype(
+                evolve.union(self.db, self.columns, lambda: self.name, known, duck.typed(rows, known))
+            )
+
+    def _flush(self) -> None:
+        writer, self._writer = self._writer, None
+        if writer:
+            writer.finish()
+
+
+class _Writer:
+    """One INSERT in a thread, fed chunk by chunk. That takes half the time of an INSERT for each chunk."""
+
+    def __init__(self, stage: Stage, schema: pa.Schema, columns: tuple[Column, ...]) -> None:
+        self.schema, self.columns = schema, columns
+        self._batches: Channel[pa.RecordBatch] = Channel()
+        self._error: BaseException | None = None
+        self._thread = threading.Thread(
+            target=self._insert, args=(stage,), name="sql-source writer", daemon=True
+        )
+        self._thread.start()
+
+    def put(self, data: pa.Table) -> None:
+        try:
+            for batch in data.to_batches():
+                self._batches.put(batch)
+        except Abandoned:
+            self.finish()
+
+    def finish(self) -> None:
+        self._batches.end()
+        self._thread.join()
+        if self._error:
+            raise self._error
+
+    def abort(self) -> None:
+        self._batches.end(Abandoned())
+        self._thread.join()
+
+    def _insert(self, stage: Stage) -> None:
+        arriving = {column.name for column in self.columns}
+        target = [column for column in stage.columns if column.name in arriving]
+        try:
+            stream = pa.RecordBatchReader.from_batches(self.schema, self._batches.items())
+            with stage.store.cursor() as db, duck.registered(db, stream.__arrow_c_stream__()) as rows:
+                select = evolve.reshaped(duck.typed(rows, self.columns), self.columns, target)
+                db.execute(f"INSERT INTO {stage.name} ({names(c.name for c in target)}) FROM {select}")
+        except BaseException as error:
+            self._error = error
+        finally:
+            self._batches.abandon()
+
+
+def _all_null(chunk: Chunk) -> set[str]:
+    return {field.name for field in chunk.data.schema if pa.types.is_null(field.type)}

@@ -1,0 +1,96 @@
+"""What a destination must do. Staging, sifting and judging are the same for all, and happen in DuckDB."""
+
+from __future__ import annotations
+
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from sql_source.core import duck
+from sql_source.core.config import Config
+from sql_source.core.errors import DestinationError
+from sql_source.core.schema import TableSchema
+
+STAGE_PREFIX = "_sql_source_stage_"
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A relation in the workspace, and those of its columns that matter."""
+
+    relation: str
+    columns: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Write:
+    """A change to one table: create or widen it, delete, then insert."""
+
+    table: TableSchema  # as it will stand. With no columns, the table is dropped
+    insert: Rows | None = None  # columns that it leaves out become NULL
+    delete: Rows | None = None  # the rows equal to one of these go. NULL matches NULL
+    replace: bool = False  # the old table goes first
+
+
+@dataclass(frozen=True)
+class Guard:
+    """What a commit assumes: the version of each table's state, 0 if it had none."""
+
+    pipeline: str
+    versions: Mapping[str, int]
+
+
+class Conflict(DestinationError):
+    """Another run has committed since this one read the state."""
+
+
+class Store(ABC):
+    """An open dataset in a destination, with a DuckDB workspace beside it. Threads may share one."""
+
+    db: duck.Connection
+    location: str  # for people to read, with no secret
+
+    @abstractmethod
+    def tables(self) -> Mapping[str, TableSchema]:
+        """The dataset's tables, by their names in lower case."""
+
+    @abstractmethod
+    def relation(self, table: str, matching: Rows | None = None) -> str:
+        """A table's rows as a relation in the workspace: all, or just those equal to one of `matching`."""
+
+    @abstractmethod
+    def commit(self, writes: Sequence[Write], guard: Guard) -> None:
+        """Publish all of the writes in one step, or none. Raises `Conflict` if the guard does not hold."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def cursor(self) -> duck.Connection:
+        """A connection to the workspace for one thread."""
+        return self.db.cursor()
+
+    def scratch(self, *, may_become_table: bool = False) -> str:
+        """An unused name for a table in the workspace."""
+        return f"{STAGE_PREFIX}{uuid.uuid4().hex}"
+
+    def label(self, table: str) -> str:
+        """How a user's own SQL names the table."""
+        return duck.quote(table)
+
+    def is_empty(self, db: duck.Connection, table: str) -> bool:
+        return not duck.count(db, f"(FROM {self.relation(table)} LIMIT 1)")
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
+        """Run a user's SQL. The result has `description` and `fetchall`."""
+        raise DestinationError(f"{self.location} runs no SQL. Read it through pipeline.dataset().")
+
+    def allow_more_memory(self) -> bool:
+        """Double the workspace's memory, for rows too wide or long to work on. False at the machine's limit."""
+        return False
+
+
+class Destination(Protocol):
+    def open(self, pipeline: str, dataset: str, config: Config, *, write: bool) -> Store:
+        """Without `write`, nothing is created, and a dataset that does not exist has no tables."""
