@@ -161,7 +161,7 @@ def _index_query(test: RowTest, columns: list[str]) -> str | None:
         group = ", ".join([test.judged, *(test.table[column].identity for column in rule.columns)])
         good = f"count(*) OVER (PARTITION BY {group}) = 1"
     for other in rule.tables:
-        good = good.replace(subject.other_table(other), "".join([*label.rpartition(".")[:2], quote(other)]))
+        good = good.replace(subject.table(other), "".join([*label.rpartition(".")[:2], quote(other)]))
     if any(name in good for name in test.table.scratch.tables):
         return None
     source = (

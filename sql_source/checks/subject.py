@@ -84,6 +84,10 @@ class Subject:
         columns = names(self.schema.names)
         return f"(SELECT {columns} FROM {self.held} UNION ALL SELECT {columns} FROM {self.new})"
 
+    def table(self, name: str) -> str:
+        """Any table of the dataset as it will stand, this one included."""
+        return self.whole if name == self.schema.name else self.other_table(name)
+
     def marked(self, with_held: bool = False) -> str:
         """The new rows, and the held ones if asked, with the columns ROW and NEW."""
         columns = names(self.schema.names)

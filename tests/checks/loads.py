@@ -47,9 +47,9 @@ class Loads:
         whole = f"(FROM {held} UNION ALL FROM stage)" if held else "stage"
 
         def other_table(name):
-            if name != "orders" and (name,) not in db.execute("SHOW TABLES").fetchall():
+            if (name,) not in db.execute("SHOW TABLES").fetchall():
                 raise ConfigError(f"There is no table {name}.")
-            return whole if name == "orders" else f"memory.main.{name}"
+            return f"memory.main.{name}"
 
         subject = Subject(
             db,

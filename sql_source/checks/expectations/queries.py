@@ -70,7 +70,7 @@ class QueryExpectations:
         """The table has as many rows as another, which loads first."""
 
         def decide(t: Table, own: int) -> Outcome:
-            other = _count(t, t.subject.other_table(other_table_name))
+            other = _count(t, t.subject.table(other_table_name))
             result = {"observed_value": {"self": own, "other": other}}
             return Outcome(own == other, f"It is {own:,}, against {other:,}.", result)
 
@@ -88,7 +88,7 @@ def _filled(table: Table, query: str) -> str:
     def relation(found: re.Match[str]) -> str:
         if found[1] is None:
             return found[0]
-        return table.sql if found[1] == "batch" else table.subject.other_table(found[1])
+        return table.sql if found[1] == "batch" else table.subject.table(found[1])
 
     query = with_loaded_names(query.strip().rstrip(";"), table.subject.schema)
     return f"FROM ({_PLACEHOLDER.sub(relation, query)}\n)"

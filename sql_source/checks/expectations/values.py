@@ -111,7 +111,7 @@ class ValueExpectations:
         """
 
         def exists(t: Table) -> str:
-            parent = t.subject.other_table(table)
+            parent = t.subject.table(table)
             columns = tuple(Column(name, type_) for name, type_, *_ in t.fetch(f"DESCRIBE FROM {parent}"))
             key = _loaded_name(TableSchema(table, columns), other_column or column)
             return f"{t[column].identity} IN (SELECT {quote(key)} FROM {parent})"
