@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime as dt
 import decimal
 import functools
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -37,7 +38,18 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    filters = (by_column, check_verdict, figure, moment, notes, sample, table_verdict, worst_first)
+    filters = (
+        by_column,
+        check_verdict,
+        figure,
+        moment,
+        notes,
+        percent,
+        sample,
+        table_verdict,
+        tick,
+        worst_first,
+    )
     environment.filters |= {function.__name__: function for function in filters} | {"counted": count}
     return environment
 
@@ -64,6 +76,19 @@ def figure(value: Any) -> str:
     if isinstance(value, int) and not isinstance(value, bool):
         return f"{value:,}"
     return _text(value)
+
+
+def tick(value: Any) -> str:
+    """A point on a scale of numbers or times, the latter to the minute."""
+    time = re.match(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d)", str(value))
+    return " ".join(time.groups()) if time else figure(value)
+
+
+def percent(value: float) -> str:
+    """Short, but never 0% or 100% for a share that is only near them."""
+    if 0 < value < 0.1 or 99.9 < value < 100:
+        return "<0.1%" if value < 1 else ">99.9%"
+    return f"{value:.3g}%" if value >= 10 else f"{value:.2g}%"
 
 
 def moment(time: str | dt.datetime) -> Markup:
@@ -96,7 +121,8 @@ def sample(check: CheckResult) -> tuple[list[str], Counter[tuple[str, ...]]]:
         row if isinstance(row, dict) else dict(zip(columns, row if len(columns) > 1 else [row], strict=False))
         for row in rows[:_SAMPLE_ROWS]
     ]
-    return list(named[0]) if named else [], Counter(tuple(map(_text, row.values())) for row in named)
+    headings = sorted(named[0], key=columns.__contains__) if named else []  # the key leads
+    return headings, Counter(tuple(_text(row.get(name)) for name in headings) for row in named)
 
 
 def _text(value: Any) -> str:

@@ -50,8 +50,8 @@ class _Contents:
             "parts": len(record.columns or tables),
             "rows": sum(table.rows_loaded if record.kind == "run" else table.rows_read for table in tables),
         }
-        if record.kind == "profile" or (record.kind == "run" and any(t.status == "checked" for t in tables)):
-            return  # a profile or a dry run says nothing of how a table stands
+        if record.kind == "profile":
+            return  # it says nothing of how a table stands
         places: dict[str, list[int]] = {}
         for place, table in enumerate(tables):
             places.setdefault(table.name, []).append(place)

@@ -33,8 +33,7 @@ _ICONS = {"failed": ":x:", "quarantined": ":warning:", "warned": ":warning:"}
 
 def notify_run(config: Config, info: LoadInfo) -> None:
     """Post if there is news. This never raises, and waits for Slack no longer than PATIENCE."""
-    if not any(table.status == "checked" for table in info.tables.values()):  # a dry run is no news
-        _notify(config, Record.of_run(info))
+    _notify(config, Record.of_run(info))
 
 
 def notify_validation(config: Config, name: str, batches: Iterable[Batch]) -> None:

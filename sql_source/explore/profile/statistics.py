@@ -1,0 +1,154 @@
+"""Measure columns in Arrow, where one costs a fraction of what a query for it would."""
+
+from __future__ import annotations
+
+import datetime as dt
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from sql_source.checks.fields import Field, Kind
+from sql_source.checks.subject import ROW
+from sql_source.checks.table import mask_of
+from sql_source.core.duck import to_arrow
+from sql_source.core.schema import Column
+from sql_source.explore.data import Relation
+from sql_source.report.record import ColumnProfile
+
+NUMBERS = ("integer", "decimal", "float")
+
+_TOP_VALUES = 8
+_BINS = 24
+_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+_EPOCH = dt.datetime(1970, 1, 1)
+_MICROSECOND = dt.timedelta(microseconds=1)
+_CALENDAR = [(end - _EPOCH) / _MICROSECOND for end in (dt.datetime.min, dt.datetime.max)]
+
+
+def read_columns(data: Relation, rows: int, lent: pa.Table | None) -> Iterator[Values]:
+    """Each column's values in so many of the rows. Text is not copied if `lent` holds it already."""
+    fields = [Field.of(column) for column in data.schema.columns]
+    arrays, source = {}, data.sql
+    if rows < data.rows:
+        # The same rows every time, and in their order, from which the proposals tell a trend.
+        numbered = f"SELECT *, row_number() OVER () AS {ROW} FROM {source}"
+        source = f"(FROM ({numbered}) ORDER BY hash({ROW}) LIMIT {rows}) ORDER BY {ROW}"
+    elif lent is not None:
+        arrays = {
+            f.name: lent[f.name] for f in fields if lent[f.name].type in (pa.string(), pa.large_string())
+        }
+    if rest := {field.name: _measurable(field) for field in fields if field.name not in arrays}:
+        arrays |= zip(
+            rest, to_arrow(data.db, f"SELECT {', '.join(rest.values())} FROM {source}").columns, strict=True
+        )
+    for column, field in zip(data.schema.columns, fields, strict=True):
+        yield Values(column, field.kind, arrays[column.name].drop_null(), rows)
+
+
+def _measurable(field: Field) -> str:
+    if field.kind == "time":
+        return f"TRY_CAST({field} AS TIMESTAMP)"
+    return field.sql if field.kind in (*NUMBERS, "boolean") else field.text
+
+
+@dataclass(frozen=True)
+class Values:
+    column: Column
+    kind: Kind
+    present: pa.ChunkedArray  # the values that are not missing, in the order of the rows
+    rows: int
+
+    @property
+    def name(self) -> str:
+        """As the source spells it, by which a check finds the column before and after it is loaded."""
+        return self.column.source_name or self.column.name
+
+    @cached_property
+    def profile(self) -> ColumnProfile:
+        present = len(self.present)
+        found = ColumnProfile(self.name, self.column.type, present, self.rows - present, len(self._counts))
+        found = replace(found, top_values=self.commonest(_TOP_VALUES))
+        if self.kind == "text" and present:
+            lengths = pc.min_max(pc.utf8_length(self._counts.field(0))).as_py()
+            return replace(found, lengths=(lengths["min"], lengths["max"]))
+        if not len(self.numbers):
+            return found
+        finite = self._finite_places
+        ends = pc.min_max(self.present if finite.all() else self.present.filter(mask_of(finite.tolist())))
+        with np.errstate(all="ignore"):  # the largest floats overflow
+            quantiles = zip(_QUANTILES, np.quantile(self.numbers, _QUANTILES), strict=True)
+            return replace(
+                found,
+                min=self._plain(ends["min"]),
+                max=self._plain(ends["max"]),
+                mean=None if self.kind == "time" else float(self.numbers.mean()),
+                quantiles={f"{share:.0%}": self._from_number(number) for share, number in quantiles},
+                histogram=self._histogram(),
+            )
+
+    def commonest(self, limit: int) -> list[tuple[Any, int]]:
+        if not len(self._counts):
+            return []
+        order = np.argsort(-_numpy(self._counts.field(1)), kind="stable")[:limit]
+        pairs = [self._counts[int(place)] for place in order]
+        return [(self._plain(pair["values"]), pair["counts"].as_py()) for pair in pairs]
+
+    @cached_property
+    def numbers(self) -> NDArray[np.float64]:
+        """The finite values of a column of numbers or times, the latter in microseconds."""
+        return self._floats[self._finite_places]
+
+    @cached_property
+    def _counts(self) -> pa.StructArray:
+        return pc.value_counts(self.present)
+
+    @cached_property
+    def _floats(self) -> NDArray[np.float64]:
+        if self.kind not in (*NUMBERS, "time") or not len(self.present):
+            return np.empty(0)
+        numbers = self.present.cast(pa.int64()) if self.kind == "time" else self.present
+        return _numpy(numbers.combine_chunks())
+
+    @cached_property
+    def _finite_places(self) -> NDArray[np.bool_]:
+        if self.kind == "time":
+            return (self._floats >= _CALENDAR[0]) & (self._floats <= _CALENDAR[1])
+        return np.isfinite(self._floats)
+
+    def _histogram(self) -> list[tuple[Any, int]]:
+        low, high = self.numbers.min(), self.numbers.max()
+        width, bins = high / _BINS - low / _BINS, _BINS
+        if not width:
+            return [(self._from_number(low), len(self.numbers))]
+        if self.kind == "integer":  # whole widths, or some bins would hold more integers than others
+            width = math.ceil((high - low + 1) / _BINS)
+            bins = int((high - low) // width) + 1
+        places = np.clip(self.numbers / width - low / width + 1e-9, 0, bins - 1).astype(int)
+        counts = np.bincount(places, minlength=bins).tolist()
+        return [(self._from_number(low + place * width), rows) for place, rows in enumerate(counts)]
+
+    def _plain(self, value: pa.Scalar) -> Any:
+        return self._from_number(value.value) if self.kind == "time" else value.as_py()
+
+    def _from_number(self, number: float) -> Any:
+        if self.kind != "time":
+            return float(number)
+        try:
+            time = _EPOCH + int(number) * _MICROSECOND
+        except OverflowError:
+            return "infinity" if number > 0 else "-infinity"
+        if self.column.type == "DATE":
+            return time.date()
+        return time.replace(tzinfo=dt.timezone.utc) if self.column.type.endswith(("ZONE", "TZ")) else time
+
+
+def _numpy(numbers: pa.Array) -> NDArray[np.float64]:
+    """Arrow's own `to_numpy` would import pandas."""
+    return np.asarray(np.from_dlpack(numbers.cast(pa.float64(), safe=False)), np.float64)
