@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import tempfile
 import uuid
-import warnings
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -15,11 +15,18 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from sql_source.core import duck, naming
-from sql_source.core.chunk import UNFIT, WORKING, Chunk
+from sql_source.core.chunk import UNFIT, Chunk
 from sql_source.core.schema import Column, TableSchema
 from sql_source.explore import frames
-from sql_source.extract.files import FileReader
+from sql_source.explore.assets import Asset
+from sql_source.explore.batch import Batch
+from sql_source.explore.resources import ResourceRows
+from sql_source.explore.sql_rows import SqlRows
+from sql_source.extract.files import NO_VALUES, FileSet
 from sql_source.extract.sizing import TooNarrow
+from sql_source.flow.resource import Resource
+
+log = logging.getLogger("sql_source")
 
 _MEMORY = "2GB"  # for streamed rows. The rest of them wait on disk
 
@@ -32,7 +39,7 @@ class Stream(Protocol):
         """The columns. Reading one may show that it needs a wider type."""
 
     def chunks(self, columns: Sequence[str], limit: int | None) -> Generator[Chunk, None, None]:
-        """The rows. After `TooNarrow`, call it again."""
+        """The rows, or at least the first `limit` of them. After `TooNarrow`, call it again."""
 
 
 @dataclass(frozen=True)
@@ -56,19 +63,24 @@ def to_relation(data: Any, columns: Iterable[str] | None = None, limit: int | No
         whole.key if set(wanted).issuperset(whole.key) else (),
     )
     if isinstance(source, pa.Table):
-        return _lent(source.select(schema.names).slice(0, min(len(source), limit or len(source))), schema)
+        return _lent(source.select(schema.names).slice(0, limit), schema)
     while True:
         with suppress(TooNarrow), closing(source.chunks(schema.names, limit)) as chunks:
-            return _copied(chunks, schema)
+            return _copied(chunks, schema, limit)
 
 
 def opened(data: Any) -> pa.Table | Stream:
     """The data in one of two forms, with no rows read that need not be."""
+    if isinstance(data, Batch | Asset):
+        # A copy, so that the files it fetches are let go with the caller, and not kept by the batch.
+        return replace(rows) if isinstance(rows := data.rows, FileSet) else opened(rows)
+    if isinstance(data, Resource):
+        return ResourceRows(data)
     if isinstance(data, str | os.PathLike):
-        return FileReader.at(data)
+        return FileSet.at(data)
     if frames.library_of(data) == "pyspark":
         return frames.SparkFrame(data)
-    if isinstance(data, FileReader | frames.SparkFrame):
+    if isinstance(data, FileSet | ResourceRows | SqlRows | frames.SparkFrame):
         return data
     return frames.to_arrow(data)
 
@@ -80,7 +92,7 @@ def schema_of(source: pa.Table | Stream) -> TableSchema:
         found = db.from_arrow(source.schema.empty_table()).types
     columns = [
         # DuckDB 1.x takes a column of nothing but nulls for integers.
-        Column(field.name, '"NULL"' if pa.types.is_null(field.type) else str(type_))
+        Column(field.name, NO_VALUES if pa.types.is_null(field.type) else str(type_))
         for field, type_ in zip(source.schema, found, strict=True)
     ]
     return TableSchema("data", tuple(columns))
@@ -102,26 +114,31 @@ def _lent(data: pa.Table, schema: TableSchema) -> Relation:
     return Relation(db, "data", schema, len(data))
 
 
-def _copied(chunks: Iterable[Chunk], schema: TableSchema) -> Relation:
+def _copied(chunks: Iterable[Chunk], schema: TableSchema, limit: int | None) -> Relation:
     spill = Path(tempfile.gettempdir(), f"sql_source_{uuid.uuid4().hex}")  # DuckDB makes and removes it
     db = duck.connect(memory_limit=_MEMORY, temp_directory=str(spill))
     stored, rows, unfit = None, 0, 0
     for chunk in chunks:
         if stored is None:
-            read = tuple(column for column in chunk.columns if column.name not in WORKING)
-            stored = _create(db, replace(schema, columns=read))
-        with duck.registered(db, chunk.data.select(schema.names).rename_columns(stored.names)) as lent:
+            read = {column.name: column for column in chunk.columns}
+            stored = _create(db, replace(schema, columns=tuple(read.get(c.name, c) for c in schema.columns)))
+        data = chunk.data if limit is None else chunk.data[: limit - rows]
+        # A map may leave a column out of some rows.
+        arrays = [data[name] if name in data.column_names else pa.nulls(len(data)) for name in schema.names]
+        with duck.registered(db, pa.table(arrays, stored.names)) as lent:
             db.execute(f"INSERT INTO data FROM {lent}")
-        rows += len(chunk.data)
-        if UNFIT in chunk.columns:
-            unfit += len(chunk.data) - chunk.data[UNFIT.name].null_count
+        if UNFIT.name in data.column_names:
+            unfit += len(data) - data[UNFIT.name].null_count
+        if (rows := rows + len(data)) == limit:
+            break
     if unfit:
         message = f"{schema.name} has values that do not fit their column's type, in {unfit:,} of its rows."
-        warnings.warn(f"{message} They count as missing. A pipeline's load lists them.", stacklevel=2)
+        log.warning("%s They count as missing. A pipeline's load lists them.", message)
     return Relation(db, "data", stored or _create(db, schema), rows)
 
 
 def _create(db: duck.Connection, schema: TableSchema) -> TableSchema:
     schema = distinct_names(schema)
-    db.execute(f"CREATE TABLE data ({', '.join(f'{duck.quote(c.name)} {c.type}' for c in schema.columns)})")
+    columns = (f"{duck.quote(c.name)} {'VARCHAR' if c.type == NO_VALUES else c.type}" for c in schema.columns)
+    db.execute(f"CREATE TABLE data ({', '.join(columns)})")
     return schema

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from sql_source.core.chunk import Chunk
-from sql_source.core.errors import ConfigError, require
+from sql_source.core.errors import ConfigError
 from sql_source.core.schema import TableSchema
 from sql_source.extract.files import arrow_columns
 
@@ -44,10 +45,9 @@ def to_arrow(data: Any) -> pa.Table:
 class SparkFrame:
     frame: Any
 
-    @property
+    @functools.cached_property
     def schema(self) -> TableSchema:
-        spark_types = require("pyspark.sql.pandas.types", "pyspark", "A Spark DataFrame")
-        return TableSchema("data", arrow_columns(spark_types.to_arrow_schema(self.frame.schema)))
+        return TableSchema("data", arrow_columns(self.frame.limit(0).toArrow().schema))
 
     def chunks(self, columns: Sequence[str], limit: int | None) -> Generator[Chunk, None, None]:
         # Nested, so that Spark sends its code along and the workers need only pyarrow.
@@ -59,7 +59,8 @@ class SparkFrame:
                 yield pa.record_batch({"packed": [sink.getvalue().to_pybytes()]})
 
         frame = self.frame.select(*(f"`{name.replace('`', '``')}`" for name in columns))
+        frame = frame.toDF(*(f"c{place}" for place in range(len(columns))))  # mapInArrow trips on dots
         frame = frame if limit is None else frame.limit(limit)
         for row in frame.mapInArrow(pack, "packed binary").toLocalIterator():
-            data = pa.ipc.open_stream(bytes(row.packed)).read_all()
+            data = pa.ipc.open_stream(bytes(row.packed)).read_all().rename_columns(list(columns))
             yield Chunk(data, arrow_columns(data.schema), len(data))

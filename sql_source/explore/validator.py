@@ -1,40 +1,58 @@
-"""Try expectations on data in memory, and collect them in a suite."""
+"""Try expectations on data, and collect them in a suite."""
 
 from __future__ import annotations
 
+import functools
+import importlib.util
 import os
-from collections.abc import Mapping
-from typing import Any
+import uuid
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from sql_source.checks import Expectations, Subject, Suite, expectation_types, judge
-from sql_source.core.duck import connect
+from sql_source.core import duck
+from sql_source.core.config import project_folder
 from sql_source.core.errors import ConfigError
 from sql_source.core.results import CheckResult, Expectation, Validation
-from sql_source.core.schema import Column, TableSchema
+from sql_source.explore import suites
+from sql_source.explore.batch import Batch, BatchRequest
+from sql_source.explore.data import Relation, to_relation
+from sql_source.explore.view import View
+
+if TYPE_CHECKING:
+    from sql_source.explore.context import DataContext
 
 
 class Validator(Expectations[CheckResult]):
-    """Checks an Arrow table, or a pandas or Polars DataFrame.
+    """Checks an Arrow table, a pandas, Polars or Spark DataFrame, a file, a resource, an asset or a batch.
 
     Each `expect_*` call returns its result, and adds to or updates `expectation_suite`.
+    The rows that it reads are kept, so make a new validator to see later ones.
     """
 
-    def __init__(self, data: Any, suite: Suite | None = None) -> None:
+    def __init__(
+        self,
+        data: Any,
+        suite: Suite | None = None,
+        context: DataContext | None = None,
+        batch_request: BatchRequest | None = None,
+    ) -> None:
         self.expectation_suite = Suite() if suite is None else suite
-        self._data = _to_arrow(data)
-        self._db = connect()
-        self._db.register("data", self._data)
-        columns = [
-            # DuckDB 1.x takes a column of nothing but nulls for integers.
-            Column(field.name, '"NULL"' if pa.types.is_null(field.type) else str(type_))
-            for field, type_ in zip(self._data.schema, self._db.sql("FROM data").types, strict=True)
-        ]
-        self._schema = TableSchema("data", tuple(columns))
+        self.active_batch = data if isinstance(data, Batch) else None
+        self.batch_request = batch_request
+        self._context = context
+        self._view = View(data)
+
+    def __repr__(self) -> str:
+        name = self.active_batch.id if self.active_batch else self._view.schema.name
+        return f"Validator of {name}, with the columns {', '.join(self.columns())}\n{self.expectation_suite}"
 
     def _expect(self, expectation: Expectation) -> CheckResult:
-        (result,) = self.validate(Suite(self.expectation_suite.name, [expectation])).results
+        suite = Suite(self.expectation_suite.name, [expectation])
+        (result,) = self._judge(suite, self._view.relation(suite, more_to_come=True), "BASIC").results
         self.expectation_suite.add(expectation)
         return result
 
@@ -43,31 +61,75 @@ class Validator(Expectations[CheckResult]):
         suite: Suite | str | os.PathLike[str] | Mapping[str, Any] | None = None,
         result_format: str | dict[str, Any] = "BASIC",
     ) -> Validation:
-        """Run a whole suite, by default the one collected here."""
-        subject = Subject(
-            self._db,
-            self._schema,
-            new="data",
-            new_rows=len(self._data),
-            label="data",
-            read_only=True,
-            positions=True,
-            result_format=result_format,
-        )
-        return judge(Suite.load(self.expectation_suite if suite is None else suite), subject).validation
+        """Run a whole suite, by default the one collected here. It reads only the columns that it needs."""
+        suite = Suite.load(self.expectation_suite if suite is None else suite)
+        return self._judge(suite, self._view.relation(suite), result_format)
+
+    def head(self, n_rows: int = 5, fetch_all: bool = False) -> Any:
+        """The first rows, as a pandas DataFrame, or as an Arrow table if pandas is not installed."""
+        rows = _to_arrow(to_relation(self._view.source, limit=None if fetch_all else n_rows))
+        # Integers beside a NULL would otherwise become floats, and long ones would change.
+        return rows.to_pandas(integer_object_nulls=True) if importlib.util.find_spec("pandas") else rows
+
+    def columns(self) -> list[str]:
+        return self._view.schema.names
 
     def list_available_expectation_types(self) -> list[str]:
         return expectation_types()
 
+    def remove_expectation(self, expectation_configuration: Expectation) -> None:
+        """Take an expectation out of the suite. A result holds it as `expectation_config`."""
+        self.expectation_suite.remove(expectation_configuration)
 
-def _to_arrow(data: Any) -> pa.Table:
-    library = type(data).__module__.partition(".")[0]
-    if isinstance(data, pa.Table):
-        return data
-    if library == "pandas":
-        return pa.Table.from_pandas(data, preserve_index=False)
-    if library == "polars":
-        return data.to_arrow()
-    if hasattr(data, "__arrow_c_stream__"):
-        return pa.table(data)
-    raise ConfigError(f"A Validator takes an Arrow table or a DataFrame, not a {type(data).__name__}.")
+    def get_expectation_suite(self, discard_failed_expectations: bool = False) -> Suite:
+        """A copy of the suite; if asked, without the expectations that this data fails."""
+        suite = Suite.load(self.expectation_suite)
+        if discard_failed_expectations:
+            suite.expectations = [each.expectation_config for each in self.validate().results if each.success]
+        return suite
+
+    def save_expectation_suite(
+        self, filepath: str | os.PathLike[str] | None = None, discard_failed_expectations: bool = False
+    ) -> Path:
+        """Write the suite, by default to `expectations/<name>.json` in the project."""
+        project = self._context.folder if self._context else project_folder()
+        suite = self.get_expectation_suite(discard_failed_expectations)
+        return suite.save(filepath or suites.path(project, suite.name))
+
+    def _judge(self, suite: Suite, rows: Relation, result_format: str | dict[str, Any]) -> Validation:
+        subject = Subject(
+            rows.db,
+            rows.schema,
+            new=rows.sql,
+            new_rows=rows.rows,
+            label=self._view.label,
+            read_only=True,
+            positions=self._view.has_positions,
+            result_format=result_format,
+            other_table=self._other_tables(rows.db),
+            other_source=self._other_source,
+        )
+        return judge(suite, subject).validation
+
+    def _other_tables(self, db: duck.Connection) -> Callable[[str], str]:
+        @functools.cache
+        def other_table(name: str) -> str:
+            if not self.active_batch:
+                raise ConfigError(
+                    f"The table {name!r} is out of reach. Run this check on a batch, or in a load."
+                )
+            other, lent = to_relation(self.active_batch.neighbour(name)), f"other_{uuid.uuid4().hex}"
+            db.register(lent, _to_arrow(other))
+            return duck.typed(lent, other.schema.columns)
+
+        return other_table
+
+    def _other_source(self, name: str, query: str) -> pa.Table:
+        if not self._context:
+            raise ConfigError(f"The datasource {name!r} is out of reach. Use context.get_validator.")
+        batch = self._context.get_batch(datasource_name=name, runtime_parameters={"query": query})
+        return _to_arrow(to_relation(batch))
+
+
+def _to_arrow(relation: Relation) -> pa.Table:
+    return duck.to_arrow(relation.db, f"FROM {relation.sql}")

@@ -56,6 +56,19 @@ class Hints:
         _disposition(self.write_disposition)
         _frozen(self.schema_contract)
 
+    @property
+    def disposition(self) -> Disposition | None:
+        """The one that was asked for."""
+        return _disposition(self.write_disposition)
+
+    def chosen(self, schema: TableSchema) -> list[str]:
+        """The names of the columns to load."""
+        included = {schema.column(name).name for name in self.included_columns or schema.names}
+        wanted = included - {schema.column(name).name for name in self.excluded_columns or ()}
+        if not wanted:
+            raise ConfigError(f"No column of {schema.name} is left to load. Keep at least one.")
+        return [name for name in schema.names if name in wanted]
+
     def updated(self, **changes: Any) -> Hints:
         return replace(self, **{name: value for name, value in changes.items() if value is not None})
 

@@ -14,7 +14,6 @@ import pyarrow as pa
 from sql_source.core import tagged
 from sql_source.core.chunk import Chunk
 from sql_source.core.config import flag
-from sql_source.core.errors import ConfigError
 from sql_source.extract import catalog
 from sql_source.extract.cursor import Cursor
 from sql_source.extract.database import Cancelled, Database, Interrupted
@@ -59,7 +58,7 @@ class SqlFeed(Feed):
         reader.fast = request.config.value(*SECTION, "fast_reader", kind=flag, default=True)
         reader.recall(request.progress.get("extents", {}))
         table = self._select(hints)
-        chosen = _columns(table, hints).schema
+        chosen = table.only(hints.chosen(table.schema)).schema
         plan = hints.plan(replace(table.schema, key=chosen.key))
         # A mark holds only for the rows that it was taken on, loaded in the same way.
         identity = _digest(_rendered(table), plan.disposition, sorted(plan.key))
@@ -190,16 +189,6 @@ class _Read:
             return chunk
         columns = tuple(column for column in chunk.columns if column.name != name)
         return replace(chunk, data=chunk.data.drop_columns(name), columns=columns, has_cursor=False)
-
-
-def _columns(table: Selection, hints: Hints) -> Selection:
-    def named(names: Any) -> set[str]:
-        return {table.schema.column(name).name for name in names}
-
-    wanted = named(hints.included_columns or table.schema.names) - named(hints.excluded_columns or ())
-    if not wanted:
-        raise ConfigError(f"No column of {table.schema.name} is left to load. Keep at least one.")
-    return table.only(wanted)
 
 
 def _rendered(selection: Selection) -> str:

@@ -41,7 +41,9 @@ def view(db: Connection, path: Path, options: ReaderOptions) -> tuple[Types, Rea
     # Spreadsheets save an empty row as a line of separators.
     filled = f"concat({', '.join(map(quote, names))}) != ''"
     cells = f"read_csv({literal(str(path))}, columns = {{{columns}}}, {arguments})"
-    db.execute(f"CREATE OR REPLACE VIEW cells AS FROM {cells} WHERE {filled}")
+    is_spaced = all(cell.startswith(" ") for row in rows for cell in row[1:] if cell) and len(names) > 1
+    values = "nullif(ltrim(COLUMNS(*)), '') AS '\\0'" if is_spaced else "*"  # typed as "a, b, c"
+    db.execute(f"CREATE OR REPLACE VIEW cells AS SELECT {values} FROM {cells} WHERE {filled}")
     if sep == ";" and not options.decimal:
         options = replace(options, decimal=_decimal_mark(rows, options))
     found = text_types.infer(db, "cells", names, options)

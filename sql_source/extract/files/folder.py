@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import math
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -46,6 +48,13 @@ class Folder:
         path = Path(self.address).expanduser()
         return (path if path.exists() else project_folder() / path).resolve().as_posix()
 
+    @property
+    def identity(self) -> str:
+        """Tells one folder from another, wherever the project lies."""
+        return (
+            f"s3://{self.path}" if self.on_s3 else self.path.removeprefix(f"{project_folder().as_posix()}/")
+        )
+
     @cached_property
     def filesystem(self) -> fs.FileSystem:
         if not self.on_s3:
@@ -68,7 +77,7 @@ class Folder:
             selector = fs.FileSelector(self.path, recursive="/" in glob or "**" in glob)
             found = self.filesystem.get_file_info(selector)
         files = [
-            File(self, info.path.removeprefix(self.path).lstrip("/"), f"{info.size} {info.mtime_ns}")
+            File(self, info.path.removeprefix(self.path).lstrip("/"), info.size, info.mtime_ns / 1e9)
             for info in sorted(found, key=lambda info: info.path)
             if info.is_file
         ]
@@ -87,11 +96,20 @@ class Folder:
 class File:
     folder: Folder
     name: str  # its path from the folder
-    stamp: str = ""  # its size and time when it was listed
+    size: int = 0
+    modified: float = math.inf  # in Unix time; a file that was not listed may have changed just now
 
     @property
     def path(self) -> str:
         return f"{self.folder.path}/{self.name}"
+
+    def digest(self) -> str:
+        """A checksum of its bytes, which costs a read."""
+        digest = hashlib.sha256()
+        with self.folder.explained(f"read {self}"), self.folder.filesystem.open_input_file(self.path) as file:
+            while block := file.read(2**23):
+                digest.update(block)
+        return digest.hexdigest()[:24]
 
     def __str__(self) -> str:
         return f"{self.folder.address.rstrip('/')}/{self.name}".removeprefix("./")

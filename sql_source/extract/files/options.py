@@ -34,18 +34,25 @@ class ReaderOptions:
     dtype: Mapping[str, str] = field(default_factory=dict)  # DuckDB's types, by column
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> ReaderOptions:
+    def plain(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Checked options, in a form that can be saved."""
         options = {"sep" if name == "delimiter" else name: value for name, value in given.items()}
         known = [option.name for option in fields(cls)]
         for name in options.keys() - known:
             raise unknown("reader option", name, known)
         if not isinstance(dtype := options.get("dtype", {}), Mapping):
             raise ConfigError("dtype must name the columns, such as dtype={'zip': 'VARCHAR'}.")
-        spelled = {column: getattr(type_, "__name__", str(type_)) for column, type_ in dtype.items()}
-        options["dtype"] = {column: _PANDAS_TYPES.get(type_, type_) for column, type_ in spelled.items()}
+        for column, type_ in dtype.items():
+            spelled = getattr(type_, "__name__", str(type_))
+            options["dtype"] = {**options["dtype"], column: _PANDAS_TYPES.get(spelled, spelled)}
         if isinstance(options.get("na_values"), str):
             options["na_values"] = [options["na_values"]]
-        return cls(**options)
+        cls(**options)
+        return options
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> ReaderOptions:
+        return cls(**cls.plain(given))
 
     def __post_init__(self) -> None:
         if self.format not in (None, "csv", "jsonl", "parquet"):

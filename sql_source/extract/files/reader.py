@@ -5,14 +5,13 @@ from __future__ import annotations
 import csv
 import io
 import itertools
-import os
 import re
 import shutil
 import tempfile
 import weakref
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -20,12 +19,12 @@ import duckdb
 import pyarrow as pa
 
 from sql_source.core import duck, types
-from sql_source.core.chunk import Chunk
 from sql_source.core.duck import quote
 from sql_source.core.errors import ConfigError, SourceError, unknown
-from sql_source.core.schema import Column, TableSchema
+from sql_source.core.schema import Column
+from sql_source.extract import fit
 from sql_source.extract.files import delimited, json_lines, text_types
-from sql_source.extract.files.folder import File, Folder
+from sql_source.extract.files.folder import File
 from sql_source.extract.files.options import ReaderOptions
 
 SUFFIXES = {
@@ -33,11 +32,15 @@ SUFFIXES = {
     **dict.fromkeys(("jsonl", "ndjson", "json"), "jsonl"),
     **dict.fromkeys(("parquet", "pq"), "parquet"),
 }
+NO_VALUES = '"NULL"'  # the type of a column that is empty throughout
+
 _ROWS = 100_000
 _REMEDIES = {
-    "Expected Number of Columns": "Mend that line, or give sep, skiprows or escapechar if they were misjudged",
+    "Expected Number of Columns": "Mend that line, or give sep, skiprows or escapechar",
     "unterminated quote": "Close the quote, or give quotechar or escapechar",
+    "invalid state": "Save it with one kind of line ending, and with each quote closed",
     "Could not convert": "Mend the value, or change dtype or na_values",
+    "not in range": "Give that column a dtype, such as VARCHAR",
     "Malformed JSON": "Write one JSON object on each line",
     "Parquet": "Check that it is a whole Parquet file",
 }
@@ -46,13 +49,7 @@ _REMEDIES = {
 @dataclass
 class FileReader:
     file: File
-    options: ReaderOptions = field(default_factory=ReaderOptions)
-
-    @classmethod
-    def at(cls, address: str | os.PathLike[str], options: ReaderOptions | None = None) -> FileReader:
-        text = address if isinstance(address, str) else Path(address).as_posix()
-        folder, slash, name = text.rpartition("/")
-        return cls(File(Folder(folder or slash or "."), name), options or ReaderOptions())
+    options: ReaderOptions
 
     @cached_property
     def format(self) -> str:
@@ -65,33 +62,39 @@ class FileReader:
         )
 
     @cached_property
-    def schema(self) -> TableSchema:
-        """For text, this costs a scan: a type must hold every value."""
+    def columns(self) -> tuple[Column, ...]:
         with self._explained():
-            if self.format == "parquet":
-                with self._parquet() as file:
-                    columns = arrow_columns(file.schema_arrow)
-            else:
-                columns = tuple(self._text)
-        return TableSchema(Path(self.file.name).name.partition(".")[0], columns)
+            if self.format != "parquet":
+                return tuple(Column(name, type_ or NO_VALUES) for name, type_ in self._text[0].items())
+            with self._parquet() as file:
+                return arrow_columns(file.schema_arrow)
 
-    def chunks(self, columns: Sequence[str], limit: int | None = None) -> Generator[Chunk, None, None]:
-        described, rows = tuple(map(self.schema.column, columns)), 0
+    def tables(self, columns: Sequence[Column]) -> Iterator[pa.Table]:
+        """The rows, with these columns in these types. One that the file lacks is NULL."""
+        names = [column.name for column in columns]
         with self._explained():
-            for batch in self._batches(described):
-                data = pa.table(batch if limit is None else batch[: limit - rows])
-                yield Chunk(data, described, len(data))
-                if (rows := rows + len(data)) == limit:
-                    return
+            for batch in self._batches(columns):
+                found = dict(zip(batch.schema.names, batch.columns, strict=True))
+                yield pa.table([_as(found.get(c.name, pa.nulls(len(batch))), c.type) for c in columns], names)
 
-    def _batches(self, columns: Sequence[Column]) -> Iterable[pa.RecordBatch]:
+    def _batches(self, columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
+        wanted = {column.name: column.type for column in columns}
+        own = [c for c in self.columns if c.name in wanted and c.type != NO_VALUES] or self.columns[:1]
         if self.format == "parquet":
             with self._parquet() as file:
-                yield from file.iter_batches(_ROWS, columns=[column.name for column in columns])
-        else:
-            values = ", ".join(f"{self._text[column]} AS {quote(column.name)}" for column in columns)
-            with self._db.cursor() as db:
-                yield from duck.stream(db, f"SELECT {values} FROM cells")
+                yield from file.iter_batches(_ROWS, columns=[column.name for column in own])
+            return
+        # A column that is text in another file is taken as it is written here.
+        own = [
+            replace(c, type="VARCHAR") if wanted.get(c.name) in ("VARCHAR", NO_VALUES, None) else c
+            for c in own
+        ]
+        values = ", ".join(
+            f"{text_types.convert(c.name, c.type, self._text[1])} AS {quote(c.name)}" for c in own
+        )
+        with self._db.cursor() as db:
+            for batch in duck.stream(db, f"SELECT {values} FROM cells"):
+                yield from (batch[start : start + _ROWS] for start in range(0, len(batch), _ROWS))
 
     @contextmanager
     def _parquet(self) -> Iterator[pa.parquet.ParquetFile]:
@@ -118,16 +121,15 @@ class FileReader:
         return path
 
     @cached_property
-    def _text(self) -> dict[Column, str]:
-        """Make the view `cells`, which holds text, and give the SQL for each column's values."""
+    def _text(self) -> tuple[text_types.Types, ReaderOptions]:
+        """Make the view `cells`, which holds text, and find the columns' types and how they are spelled."""
         view = json_lines.view if self.format == "jsonl" else delimited.view
         found, spelling = view(self._db, self._copy, self.options)
         for name, wanted in self.options.dtype.items():
             if name not in found:
                 raise unknown("column", name, found, str(self.file))
             found[name] = str(self._db.dtype(wanted))
-        columns = [Column(name, type_ or "VARCHAR") for name, type_ in found.items()]
-        return {column: text_types.convert(column.name, column.type, spelling) for column in columns}
+        return found, spelling
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -155,4 +157,22 @@ def _reason(error: Exception) -> str:
 
 
 def arrow_columns(schema: pa.Schema) -> tuple[Column, ...]:
-    return tuple(Column(field.name, types.from_arrow(field.type)) for field in schema)
+    return tuple(
+        Column(f.name, NO_VALUES if f.type == pa.null() else types.from_arrow(f.type)) for f in schema
+    )
+
+
+def _as(values: pa.Array, type_: str) -> pa.Array:
+    """Arrow's cast raises where a value would change. DuckDB makes JSON and intervals, which Arrow cannot."""
+    if type_ == NO_VALUES:
+        return pa.nulls(len(values))
+    if values.type == pa.string():
+        fitted = fit.fit(values, type_)
+        if lost := values.filter(fitted.is_null()).drop_null()[:1].to_pylist():
+            raise ValueError(f"Could not convert {lost[0]!r} to {type_} exactly")
+        return fitted
+    if type_ in ("JSON", "INTERVAL") or (
+        type_ == "VARCHAR" and isinstance(values.type, pa.BaseExtensionType)
+    ):
+        values = duck.compute(f"CAST(v AS {type_})", v=values).column(0).combine_chunks()
+    return values.cast(types.to_arrow(type_))

@@ -49,7 +49,8 @@ def convert(name: str, type_: str, options: ReaderOptions) -> str:
     value = _number(cell, options) if types.is_number(type_) else _plain(cell, options)
     if options.date_format and type_ in types.MOMENTS:
         value = f"coalesce(try_strptime({value}, {literal(options.date_format)})::VARCHAR, {value})"
-    return f"CAST({value} AS {type_})"
+    # DuckDB would round a value to fit a type that the user chose, so that stays text for now.
+    return value if name in options.dtype else f"CAST({value} AS {type_})"
 
 
 def _holding(kinds: frozenset[str]) -> str:

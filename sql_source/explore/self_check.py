@@ -1,0 +1,38 @@
+"""Try a datasource: connect, list its assets and their batches, and read a little of one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sql_source.explore.batch import Batch
+from sql_source.explore.data import to_relation
+from sql_source.explore.datasources import Datasource, FileDatasource, SqlDatasource
+
+_LISTED = 10
+
+
+def self_check(datasource: Datasource[Any]) -> Iterator[str]:
+    """The lines of the report. Whatever does not work raises."""
+    if isinstance(datasource, SqlDatasource):
+        with datasource.database.connect():
+            yield f"Connected to {datasource.database}"
+    for name, connector in datasource.connectors.items():
+        names = connector.get_asset_names()
+        definitions = connector.asset_definitions()
+        assets = [connector.asset_class(connector, name, definitions[name]) for name in names[:_LISTED]]
+        yield f"\nData connector {name}"
+        yield f"Available data_asset_names ({len(assets)} of {len(names)}):"
+        first: list[Batch] = []
+        for asset in assets:
+            batches = asset.batches()
+            first = first or batches[:1]
+            yield f"    {asset.name} {_some([batch.file or batch.identifiers for batch in batches])}"
+        if isinstance(connector, FileDatasource) and not connector.is_runtime:
+            yield f"Unmatched data_references {_some(connector.unmatched())}"
+        for batch in first:
+            yield f"Read {batch.id}, with the columns: {', '.join(to_relation(batch, limit=5).schema.names)}"
+
+
+def _some(items: Sequence[Any]) -> str:
+    return f"({len(items[:_LISTED])} of {len(items)}): {items[:_LISTED]}"

@@ -1,0 +1,72 @@
+"""Files read as one table, with every column that any of them has, in a type that holds all its values."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from sql_source.core import types
+from sql_source.core.chunk import Chunk
+from sql_source.core.errors import SourceError
+from sql_source.core.schema import Column, TableSchema
+from sql_source.extract.files.folder import File, Folder
+from sql_source.extract.files.options import ReaderOptions
+from sql_source.extract.files.reader import NO_VALUES, FileReader
+
+_KEPT = 16  # readers, each with its copy of a file. Further files are fetched again for their rows
+
+
+@dataclass
+class FileSet:
+    name: str
+    files: Sequence[File]
+    options: ReaderOptions = field(default_factory=ReaderOptions)
+    known: Mapping[str, str] = field(default_factory=dict)  # the types of the files that came before
+
+    @classmethod
+    def at(cls, address: str | os.PathLike[str], options: ReaderOptions | None = None) -> FileSet:
+        """One file, by its path or its address on S3."""
+        folder, slash, name = (address if isinstance(address, str) else Path(address).as_posix()).rpartition(
+            "/"
+        )
+        return cls(
+            name.partition(".")[0], [File(Folder(folder or slash or "."), name)], options or ReaderOptions()
+        )
+
+    @cached_property
+    def schema(self) -> TableSchema:
+        """For text, this costs a scan of each file."""
+        if not (self.files or self.known):
+            raise SourceError(f"No file belongs to {self.name}. Check its folder and its pattern.")
+        found = [column for reader in self._readers() for column in reader.columns]
+        return TableSchema(self.name, holding_all([*(Column(*each) for each in self.known.items()), *found]))
+
+    def chunks(self, columns: Sequence[str], limit: int | None = None) -> Generator[Chunk, None, None]:
+        wanted, rows = tuple(map(self.schema.column, columns)), 0
+        for reader in self._readers():
+            for data in reader.tables(wanted):
+                data = data if limit is None else data[: limit - rows]
+                yield Chunk(data, wanted, len(data))
+                if (rows := rows + len(data)) == limit:
+                    return
+
+    @cached_property
+    def _first_readers(self) -> list[FileReader]:
+        return [FileReader(file, self.options) for file in self.files[:_KEPT]]
+
+    def _readers(self) -> Iterator[FileReader]:
+        yield from self._first_readers
+        yield from (FileReader(file, self.options) for file in self.files[_KEPT:])
+
+
+def holding_all(columns: Iterable[Column]) -> tuple[Column, ...]:
+    """One column for each name, of a type that holds the values of all that have it."""
+    found: dict[str, Column] = {}
+    for column in columns:
+        first = found.setdefault(column.name, column)
+        if known := sorted({first.type, column.type} - {NO_VALUES}):
+            found[column.name] = replace(first, type=types.unions(known[0], known[-1])[0])
+    return tuple(found.values())

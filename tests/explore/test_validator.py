@@ -1,0 +1,152 @@
+"""The validator on each kind of data, and what it costs the source."""
+
+import datetime as dt
+import gc
+import json
+import sys
+from decimal import Decimal
+from pathlib import Path
+
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import sqlalchemy as sa
+
+import sql_source as gx
+from sql_source import demo
+from sql_source.checks import Suite
+from sql_source.core.errors import ConfigError
+
+DATA = {"id": [1, 2, 2**53 + 1], "Name": ["a", None, "c"], "name": [1.0, 2.0, 30.0]}
+
+
+@pytest.fixture
+def shop(context):
+    return context.add_sql("shop", demo.shop())
+
+
+@pytest.fixture
+def reads(shop):
+    """The statements that read rows of orders."""
+    statements = []
+
+    @sa.event.listens_for(shop.database.engine, "checkout")
+    def trace(connection, *_):
+        connection.set_trace_callback(lambda sql: "FROM orders" in sql and statements.append(sql))
+
+    return statements
+
+
+@pytest.mark.parametrize("make", [pa.table, pd.DataFrame, pl.DataFrame, pl.LazyFrame])
+def test_frames(make):
+    validator = gx.Validator(make(DATA))
+    assert validator.expect_column_values_to_not_be_null("Name").result["unexpected_count"] == 1
+    assert validator.expect_column_max_to_be_between("name", 30, 30).success
+    assert list(validator.head(2)["id"]) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"), [([1], "not a list"), (pd.DataFrame({"a": [1, "x"]}), "column a")]
+)
+def test_other_data_is_refused(data, message):
+    with pytest.raises(ConfigError, match=message):
+        gx.Validator(data)
+
+
+def test_a_suite_reads_only_the_columns_that_it_needs(shop, reads):
+    suite = Suite().expect_column_values_to_be_between("total", 0, row_condition="status = 'paid'")
+    suite.expect_table_column_count_to_equal(6)
+    result = gx.Validator(shop.get_asset("orders")).validate(suite)
+    assert result.success
+    assert 0 < result.results[0].result["element_count"] < 1000
+    (statement,) = reads
+    assert "created_at" not in statement
+
+
+def test_many_calls_read_the_source_once(shop, reads):
+    validator = gx.Validator(shop.get_asset("orders").batches()[0])
+    for column in validator.columns():
+        assert validator.expect_column_values_to_not_be_null(column).success
+        validator.expect_column_values_to_be_unique(column)
+    assert len(validator.validate().results) == 12
+    assert len(reads) == 1
+
+
+def test_bulky_columns_wait_until_they_are_needed(context, postgres):
+    postgres.run(
+        'CREATE TABLE t (id INT PRIMARY KEY, "Qty" NUMERIC, qty TEXT, photo BYTEA)',
+        "INSERT INTO t VALUES (1, 2.5, 'x', 'abc')",
+        "CREATE VIEW v AS SELECT id, (1 / (id - 1))::text::bytea AS broken FROM t",
+    )
+    source = context.add_sql("shop", postgres.url)
+    assert gx.Validator(source.get_asset("v")).expect_column_values_to_be_unique("id").success
+    validator = gx.Validator(source.get_asset("t"))
+    assert validator.expect_column_sum_to_be_between("Qty", 2.5, 2.5).success
+    assert validator.expect_column_values_to_not_be_null("photo").success
+    assert validator.expect_column_values_to_be_in_set("qty", ["x"]).success
+
+
+def test_a_column_widens_and_what_still_does_not_fit_is_reported(context, sqlite, caplog):
+    sqlite.run("CREATE TABLE t (n INTEGER)", "INSERT INTO t VALUES (1), (2.5), ('many')")
+    validator = gx.Validator(context.add_sql("shop", sqlite.url).get_asset("t"))
+    assert validator.expect_column_sum_to_be_between("n", 3.5, 3.5).success
+    assert "do not fit their column's type, in 1 of its rows" in caplog.text
+
+
+def test_checks_reach_other_tables_and_datasources(context, shop):
+    validator = context.get_validator(shop.get_asset("orders"))
+    assert validator.expect_column_values_to_exist_in("customer_id", "customers", "id").success
+    counts = validator.expect_table_row_count_to_equal_other_table("customers").result["observed_value"]
+    assert counts == {"self": 1000, "other": 200}
+    queries = "SELECT max(id) FROM {batch}", "shop", "SELECT count(*) FROM orders"
+    assert validator.expect_query_results_to_match_comparison(*queries).success
+
+
+def test_a_file_with_an_empty_column():
+    Path("t.csv").write_text("id,note\n9007199254740993,\n,\n1,\n")
+    validator = gx.Validator("t.csv")
+    assert validator.expect_column_values_to_be_between("note", 0, 1).success
+    assert validator.expect_column_values_to_be_null("note").success
+    assert "no column 'nope'" in validator.expect_column_values_to_be_null("nope").error
+    assert validator.head(fetch_all=True)["id"][0] == 9007199254740993
+
+
+def test_editing_and_saving_the_suite():
+    validator = gx.Validator(pa.table(DATA), Suite("people"))
+    validator.expect_column_values_to_be_unique("id")
+    validator.expect_column_values_to_not_be_null("Name")
+    validator.remove_expectation(validator.expect_column_to_exist("id").expectation_config)
+    assert "Suite 'people' with 2 expectations" in repr(validator)
+    for discard, count in ((False, 2), (True, 1)):
+        validator.save_expectation_suite(discard_failed_expectations=discard)
+        assert len(json.loads(Path("expectations/people.json").read_text())["expectations"]) == count
+    assert "expect_column_values_to_be_of_type" in validator.list_available_expectation_types()
+
+
+@pytest.mark.filterwarnings("ignore")  # Spark leaves sockets open, and warns about the version of pandas
+def test_spark_is_streamed(monkeypatch):
+    sql = pytest.importorskip("pyspark.sql")
+    monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+    monkeypatch.setenv("PYSPARK_PYTHON", sys.executable)
+    builder = sql.SparkSession.builder.master("local[1]").config("spark.ui.enabled", False)
+    with builder.config("spark.driver.host", "127.0.0.1").getOrCreate() as spark:
+        frame = spark.range(30_000, numPartitions=3).selectExpr(
+            "id",
+            "CAST(id / 100 AS DECIMAL(8, 2)) AS `unit.price`",
+            "timestamp_seconds(id) AS at",
+            "named_struct('n', id) AS more",
+        )
+        to_arrow, collected = type(frame).toArrow, []
+        monkeypatch.setattr(
+            type(frame), "toArrow", lambda self: collected.append(to_arrow(self)) or collected[-1]
+        )
+        monkeypatch.delattr(type(frame), "collect")
+        validator = gx.Validator(frame)
+        assert validator.expect_column_values_to_be_unique("id").result["element_count"] == 30_000
+        highest = validator.expect_column_max_to_be_between("unit.price", 0).result["observed_value"]
+        assert Decimal(str(highest)) == Decimal("299.99")
+        first = validator.head(1).iloc[0]
+        assert (first["at"], first["more"]) == (dt.datetime(1970, 1, 1, tzinfo=dt.timezone.utc), '{"n":0}')
+        assert not any(map(len, collected))
+        gc.collect()
