@@ -257,6 +257,6 @@ def speed() -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--speed", action="store_true")
-    parser.add_argument("--seed", type=int, default=1, help="of the invented tables")
+    parser.add_argument("--seed", type=int, default=3, help="of the invented tables")
     arguments = parser.parse_args()
     speed() if arguments.speed else rates(arguments.seed)

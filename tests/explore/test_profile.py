@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import sql_source
 from sql_source.core.config import Config
 from sql_source.core.errors import ConfigError
 from sql_source.explore.profile import profile
@@ -186,3 +187,22 @@ def test_awkward_columns_are_profiled_and_shown(rows):
     if rows == 300:
         assert found.columns["forever"].max == dt.datetime.max
         assert found.columns["money"].max == pairs["money"][1]
+
+
+def test_reflected_keys_are_used_and_the_suite_guards_a_load(db):
+    db.run(
+        "CREATE TABLE items (order_id INTEGER, line INTEGER, sku VARCHAR(9) NOT NULL, price DECIMAL(6, 2), "
+        "made DATE, sold TIMESTAMP NULL, PRIMARY KEY (order_id, line))",
+        "INSERT INTO items VALUES (1, 1, 'a', 1.5, '2024-01-01', '2024-01-02 03:04:05'), "
+        "(1, 2, 'b', 2.5, '2024-01-01', NULL)",
+    )
+    found = profile(sql_source.get_context().add_sql("shop", db.url).add_table_asset("items"))
+    names = [result.name for result in found.validation.results]
+    assert "expect_compound_columns_to_be_unique(order_id, line)" in names
+    assert "expect_column_values_to_not_be_null(sku)" in names
+    assert "expect_column_values_to_not_be_null(price)" not in names  # two rows prove nothing
+
+    db.run("INSERT INTO items VALUES (2, 1, 'c', NULL, NULL, NULL)")
+    info = sql_source.pipeline("shop").run(sql_source.sql_table(db.url, "items").add_suite(found.suite))
+    assert info.tables["items"].validation.success
+    assert info.tables["items"].rows_loaded == 3

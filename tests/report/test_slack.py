@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+import sql_source
 from sql_source.core.config import Config
 from sql_source.core.info import TableInfo
 from sql_source.report import slack
@@ -146,3 +147,20 @@ def test_a_wrong_setting_is_logged(server, variable, value, advice, monkeypatch,
     assert headlines(server, run(failed())) == [None]
     assert advice in caplog.text
     assert TOKEN not in caplog.text
+
+
+def test_a_pipeline_reports_its_failure_and_its_recovery(server, sqlite):
+    sqlite.run(
+        "CREATE TABLE people (id INTEGER PRIMARY KEY, email TEXT)",
+        f"INSERT INTO people VALUES (1, '{PRIVATE}')",
+    )
+    people = sql_source.sql_table(sqlite.url, "people").expect_column_values_to_be_null("email")
+    with pytest.raises(sql_source.CheckFailed):
+        sql_source.pipeline("shop").run(people)
+    sqlite.run("UPDATE people SET email = NULL")
+    sql_source.pipeline("shop").run(people)
+    assert [message["text"] for message in server.messages] == [
+        "Pipeline shop failed",
+        "Pipeline shop recovered",
+    ]
+    assert PRIVATE not in str(server.messages)
