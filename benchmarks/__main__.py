@@ -20,8 +20,8 @@ NAMES = {"postgres": "PostgreSQL", "mysql": "MariaDB", "sqlite": "SQLite", None:
 def main() -> int:
     arguments = parse_arguments()
     progress("Installing our wheel and the peers")
-    ours = arguments.our_python or environments.ours()
-    peers = arguments.peer_python or environments.peers()
+    ours = (arguments.our_python or environments.ours()).absolute()
+    peers = (arguments.peer_python or environments.peers()).absolute()
     print(
         f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}, "
         f"best of {arguments.repeat}, scale {arguments.scale:g}.",
@@ -33,7 +33,7 @@ def main() -> int:
     rows = [("Workload", "Source", "sql-source", "Beside", "Which takes", "We are", "Goal"), ("---",) * 7]
     ours_failed = False
     with Sources() as sources:
-        bench = Bench(ours.absolute(), peers.absolute(), sources, arguments.scale, arguments.repeat)
+        bench = Bench(ours, peers, sources, arguments.scale, arguments.repeat)
         try:
             for workload in arguments.workloads:
                 for database in databases(workload, arguments.database):

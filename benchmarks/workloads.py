@@ -111,7 +111,7 @@ WORKLOADS = [
         "to-postgres",
         "lineitem into PostgreSQL",
         datasets.lineitem(),
-        (dlt("2x faster", file_format="csv"),),
+        (dlt("2x faster", file_format="csv", streams=True),),
         Load(destination="postgres"),
         databases=("postgres",),
     ),

@@ -1,5 +1,6 @@
 """A load by dlt, with its fastest settings."""
 
+import os
 from importlib import import_module
 from pathlib import Path
 
@@ -9,11 +10,15 @@ from load import DATASET, DUCKDB_FILE, PARQUET_FOLDER, Load, asked, hash_comment
 
 
 def run(load: Load) -> None:
+    os.environ["DATA_WRITER__DISABLE_COMPRESSION"] = "true"  # gzip takes most of the time of a CSV load
+    if load.streams:
+        os.environ["DATA_WRITER__FILE_MAX_ITEMS"] = "200000"  # several files load at once
     # connectorx gives Arrow tables, so a row-wise map needs the default back end.
     backend = "sqlalchemy" if load.row_map else "connectorx"
     # The name of the driver, since SQLAlchemy's default is one that dlt does not install.
     url = load.source.replace("postgresql:", "postgresql+psycopg2:")
-    source = sql_database(url, backend=backend, chunk_size=100_000)
+    options = {"return_type": "arrow_stream"} if load.streams else None
+    source = sql_database(url, backend=backend, backend_kwargs=options, chunk_size=100_000)
     for table in source.resources.values():
         if load.cursor:
             table.apply_hints(incremental=dlt.sources.incremental(load.cursor))

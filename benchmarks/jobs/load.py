@@ -26,6 +26,7 @@ class Load(NamedTuple):
     history: int = 0  # runs that the destination seems to have had
     checker: str = "pandera"  # for the peers: this or "gx"
     file_format: str | None = None  # for dlt
+    streams: bool = False  # for dlt: read in chunks, not the whole table at once
 
     def to_json(self) -> str:
         return json.dumps(self)
