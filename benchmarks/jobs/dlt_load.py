@@ -19,6 +19,8 @@ def run(load: Load) -> None:
     url = load.source.replace("postgresql:", "postgresql+psycopg2:")
     options = {"return_type": "arrow_stream"} if load.streams else None
     source = sql_database(url, backend=backend, backend_kwargs=options, chunk_size=100_000)
+    if len(source.resources) > 1:
+        source.parallelize()
     for table in source.resources.values():
         if load.cursor:
             table.apply_hints(incremental=dlt.sources.incremental(load.cursor))
