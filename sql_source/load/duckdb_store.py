@@ -69,9 +69,11 @@ class DuckDbStore(Store):
         self._dataset = (duck.scalar(db, "SELECT current_database()"), dataset)
         self._memory = f"scratch_{uuid.uuid4().hex}"
         self._tables: dict[str, TableSchema] | None = None
-        self._keep_settings("threads", "memory_limit", "autoinstall_known_extensions")
+        self._keep_settings("threads", "memory_limit", "autoinstall_known_extensions", "checkpoint_threshold")
         self._budget = MemoryBudget(db, config)
         db.execute("SET autoinstall_known_extensions = false; SET enable_progress_bar = false")
+        # A checkpoint that fails inside a commit makes a durable commit look failed. Closing does one anyway.
+        db.execute("SET checkpoint_threshold = '1TB'")
         db.execute(f"SET TimeZone = 'UTC'; ATTACH ':memory:' AS {self._memory} (READ_WRITE)")
         cleanup.callback(self._try, f"DETACH {self._memory}")
         if write:

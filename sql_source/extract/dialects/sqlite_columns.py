@@ -10,7 +10,7 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,107 +22,106 @@ from sql_source.core.chunk import CHUNK_BYTES
 from sql_source.core.schema import Column
 from sql_source.extract import buffers, fit
 from sql_source.extract.dialects.base import Block, Blocks, Dialect, render
-from sql_source.extract.selection import Selection, bound
+from sql_source.extract.selection import Expression, Selection, bound, raw
 
-# UTF-8 never uses these bytes. A block whose text has them anyway is read by rows.
-_SEPARATOR, _NULL = b"\xff", b"\xfe" * 4
+# A block whose values hold these is noticed by counting them, and read by rows instead.
+_TEXT_SEPARATOR, _NULL = "\x1f", "\x1e"
 _FIRST_ROWS = 4096
 _MOST_ROWS = 122_880
-_MOST_COLUMNS = 100  # SQLite limits the aggregates in a statement, and wider rows gain little
+_MOST_COLUMNS = 999  # a statement may have 2,000 aggregates
 _EXACT_DIGITS = 15  # a double tells apart all decimals of this length
 _ROUND = "+ 6755399441055744.0 - 6755399441055744.0"  # a double of this size has no fraction
+
+
+class _Read(NamedTuple):
+    block: Block | None = None  # None if these rows cannot be read this way
+    rows: int = 0
+    size: int = 0
 
 
 def read(connection: sa.Connection, selection: Selection, dialect: Dialect) -> Blocks:
     if not _suits(connection, selection):
         yield from dialect.read_rows(connection, selection)
         return
-    # One statement serves a small table, and lets a small increment use the cursor's index.
-    block, rows, size = _read_block(connection, selection.first(_FIRST_ROWS), dialect)
-    if block and rows < _FIRST_ROWS:
+    # One statement serves a small table, and lets an increment use the cursor's index.
+    most = _MOST_ROWS if selection.filters else _FIRST_ROWS
+    block, rows, size = _read_block(connection, selection.first(most), dialect)
+    if block and rows < most:
         yield from [block] if rows else []
         return
-    if not _has_rowid(connection, selection) or (selection.filters and _is_small(connection, selection)):
+    if not (key := _storage_key(connection, selection)):
         yield from dialect.read_rows(connection, selection)
         return
-    rowid = sa.literal_column("_rowid_", sa.Integer)
-    next_rowid = sa.select(sa.func.min(rowid)).select_from(selection.source)
-    start = connection.scalar(next_rowid)
-    while start is not None:
+    keys = sa.select(*key).select_from(selection.source).order_by(*key)
+    after: list[Expression] = []
+    while True:
         step = max(1, min(_MOST_ROWS, CHUNK_BYTES * rows // size)) if rows else _FIRST_ROWS
-        # Row ids may be sparse, so a block that came out thin is followed by a count of real rows.
-        last = min(start + step - 1, 2**63 - 1)
-        if rows < step // 4 and not selection.filters:
-            ahead = sa.select(rowid).select_from(selection.source).where(rowid >= start).order_by(rowid)
-            last = connection.scalar(ahead.offset(step - 1).limit(1)) or 2**63 - 1
-        part = selection.where(rowid.between(bound(start), bound(last)))
+        last = connection.execute(keys.where(*after).offset(step - 1).limit(1)).first()
+        edge = sa.tuple_(*map(bound, last or ()))
+        part = selection.where(*after, *([sa.tuple_(*key) <= edge] if last else []))
         block, rows, size = _read_block(connection, part, dialect)
         yield from dialect.read_rows(connection, part) if block is None else [block] if rows else []
-        start = connection.scalar(next_rowid.where(rowid > last))
+        if not last:
+            return
+        after = [sa.tuple_(*key) > edge]
 
 
 def _suits(connection: sa.Connection, selection: Selection) -> bool:
     columns = selection.schema.columns
+    holds_anything = any(c.type == "VARCHAR" and c.name in selection.unsized for c in columns)
     return (
         not (selection.order or selection.limit is not None or len(columns) > _MOST_COLUMNS)
-        and not any(
-            c.type == "BLOB" or (c.type == "VARCHAR" and c.name in selection.unsized) for c in columns
-        )
+        and not (holds_anything or any(column.type == "BLOB" for column in columns))
         and connection.exec_driver_sql("PRAGMA encoding").scalar() == "UTF-8"
     )
 
 
-def _has_rowid(connection: sa.Connection, selection: Selection) -> bool:
+def _storage_key(connection: sa.Connection, selection: Selection) -> list[Expression]:
+    """What the rows are stored in order of. A view, a query and a virtual table have no such thing."""
     table = selection.source
-    if not isinstance(table, sa.Table) or table.schema or "_rowid_" in table.c:
-        return False
-    query = "SELECT sql FROM sqlite_master WHERE type = 'table' AND name = ?"
-    definition = (connection.exec_driver_sql(query, (table.name,)).scalar() or "WITHOUT").upper()
-    return "WITHOUT" not in definition.rpartition(")")[2] and not definition.startswith("CREATE VIRTUAL")
+    if not isinstance(table, sa.Table) or table.schema:
+        return []
+    query = "SELECT upper(sql) FROM sqlite_master WHERE type = 'table' AND name = ?"
+    definition = connection.exec_driver_sql(query, (table.name,)).scalar()
+    if not definition or definition.startswith("CREATE VIRTUAL"):
+        return []
+    columns = connection.exec_driver_sql("SELECT name, pk FROM pragma_table_xinfo(?)", (table.name,)).all()
+    if "WITHOUT" in definition.rpartition(")")[2]:
+        return [raw(sa.column(name)) for name, place in sorted(columns, key=lambda c: c.pk) if place]
+    return [] if any(name.lower() == "_rowid_" for name, _ in columns) else [sa.literal_column("_rowid_")]
 
 
-def _is_small(connection: sa.Connection, selection: Selection) -> bool:
-    some = selection.first(_MOST_ROWS).select(sa.literal_column("1")).subquery()
-    return (connection.scalar(sa.select(sa.func.count()).select_from(some)) or 0) < _MOST_ROWS
-
-
-def _read_block(
-    connection: sa.Connection, selection: Selection, dialect: Dialect
-) -> tuple[Block | None, int, int]:
-    """The block, its rows and its bytes. There is no block if these rows cannot be read this way."""
+def _read_block(connection: sa.Connection, selection: Selection, dialect: Dialect) -> _Read:
     driver: Any = connection.connection.driver_connection
-    columns = selection.schema.columns
-    inner, parameters = render(
-        connection,
-        selection.select(*(selection.column(c.name).label(f"c{i}") for i, c in enumerate(columns))),
-    )
+    columns = {f"c{place}": column for place, column in enumerate(selection.schema.columns)}
+    labelled = (selection.column(column.name).label(name) for name, column in columns.items())
+    inner, parameters = render(connection, selection.select(*labelled))
     # SQLite prints too few digits of a float, so those come to Python, by a call that stays in C.
-    kept: dict[int, list[Any]] = {i: [] for i, column in enumerate(columns) if _is_kept(column)}
-    for position, values in kept.items():
-        driver.create_function(f"sql_source_keep_{position}", 1, values.append)
+    kept: dict[str, list[Any]] = {name: [] for name, column in columns.items() if _is_kept(column)}
+    for name, values in kept.items():
+        driver.create_function(f"sql_source_keep_{name}", 1, values.append)
     driver.create_function("sql_source_exact", 1, _exact)
     aggregates = [
-        f"count(sql_source_keep_{i}(c{i}))" if i in kept else _joined(f"c{i}", column)
-        for i, column in enumerate(columns)
+        f"count(sql_source_keep_{name}({name})), NULL" if name in kept else _joined(name, column)
+        for name, column in columns.items()
     ]
     try:
         with _length_limit(driver):
             query = f"SELECT count(*), {', '.join(aggregates)} FROM ({inner})"
-            rows, *texts = driver.execute(query, parameters).fetchall()[0]
+            rows, *found = driver.execute(query, parameters).fetchall()[0]
     except sqlite3.DataError:  # the values are large
-        return None, 0, 0
-    if not rows:
-        return list, 0, 0
+        return _Read()
     decoders: list[Callable[[], pa.Array]] = []
-    for position, (column, text) in enumerate(zip(columns, texts, strict=True)):
-        if position in kept:
-            decoders.append(functools.partial(dialect.to_array, kept[position], column))
-        elif (values := _split(text or b"", rows)) is not None:
-            decoders.append(functools.partial(_decode, values, column))
+    size = 32 * rows * len(kept) + 1
+    for (name, column), text, filled in zip(columns.items(), found[::2], found[1::2], strict=True):
+        if name in kept:
+            decoders.append(functools.partial(dialect.to_array, kept[name], column))
+        elif rows and not _cuts_cleanly(text or b"", column, rows, filled):
+            return _Read()
         else:
-            return None, 0, 0
-    size = sum(len(text) if isinstance(text, bytes) else 32 * rows for text in texts)
-    return lambda: [decode() for decode in decoders], rows, size + 1
+            decoders.append(functools.partial(_decode, text or b"", column))
+            size += len(text or b"")
+    return _Read(lambda: [decode() for decode in decoders], rows, size)
 
 
 @contextmanager
@@ -136,68 +135,71 @@ def _length_limit(driver: Any) -> Iterator[None]:
         set_limit(0, before)
 
 
-def _scale(column: Column) -> int | None:
-    size = types.digits(column.type) if column.type.startswith("DECIMAL") else None
-    return size[1] if size else None
+def _decimal(column: Column) -> tuple[int, int] | None:
+    return types.digits(column.type) if column.type.startswith("DECIMAL") else None
 
 
 def _is_kept(column: Column) -> bool:
-    return column.type == "DOUBLE" or (_scale(column) or 0) > _EXACT_DIGITS
+    return column.type == "DOUBLE" or (_decimal(column) or (0, 0))[1] > _EXACT_DIGITS
+
+
+def _separator(column: Column) -> str:
+    """The comma is group_concat's own, and the quickest."""
+    return _TEXT_SEPARATOR if column.type in ("VARCHAR", "JSON") else ","
 
 
 def _joined(name: str, column: Column) -> str:
-    value = name
-    if (scale := _scale(column)) is not None:  # as a whole number of the smallest unit, if it is one
-        units = f"CAST({name} * 1e{scale} {_ROUND} AS INTEGER)"
-        is_exact = f"({name} * 1e{scale} {_ROUND}) / 1e{scale} = {name}"
-        is_exact += (
-            f" AND abs({name} * 1e{scale}) < 1e{_EXACT_DIGITS}"
-            if sum(types.digits(column.type) or ()) > _EXACT_DIGITS
-            else ""
-        )
-        value = (
-            f"CASE WHEN {is_exact} THEN {units} WHEN {name} NOTNULL THEN '=' || sql_source_exact({name}) END"
-        )
+    """Two aggregates: the joined values and, for text, how many are not NULL."""
+    value, null = f"ifnull({name}, '{_NULL}')", f"'{_NULL}'"
+    unusual = f"WHEN {name} ISNULL THEN {null} ELSE '=' || sql_source_exact({name})"
+    if size := _decimal(column):  # as a whole number of its smallest unit, if it is one
+        units = f"({name} * 1e{size[1]} {_ROUND})"
+        is_short = f" AND abs({units}) < 1e{_EXACT_DIGITS}" if sum(size) > _EXACT_DIGITS else ""
+        value = f"CASE WHEN {units} / 1e{size[1]} = {name}{is_short} THEN CAST({units} AS INT) {unusual} END"
     elif column.type.startswith("TIMESTAMP") or column.type == "JSON":
-        value = f"CASE WHEN typeof({name}) = 'real' THEN sql_source_exact({name}) ELSE {name} END"
-    separator, null = (f"CAST(x'{marker.hex()}' AS TEXT)" for marker in (_SEPARATOR, _NULL))
-    return f"CAST(group_concat(ifnull({value}, {null}), {separator}) AS BLOB)"
+        value = f"CASE WHEN typeof({name}) = 'real' THEN sql_source_exact({name}) ELSE {value} END"
+    if _separator(column) == ",":
+        return f"CAST(group_concat({value}) AS BLOB), NULL"
+    return f"CAST(group_concat({value}, '{_TEXT_SEPARATOR}') AS BLOB), count({name})"
 
 
 def _exact(value: Any) -> Any:
     return repr(value) if isinstance(value, float) else value
 
 
-def _split(text: bytes, rows: int) -> pa.Array | None:
-    view = np.frombuffer(text, np.uint8)
-    markers = np.flatnonzero(view >= _NULL[0])
-    is_separator = view[markers] == _SEPARATOR[0]
-    data = text.translate(None, _SEPARATOR + _NULL[:1])
-    ends = (markers - np.arange(len(markers)))[is_separator]
-    if len(ends) != rows - 1:
-        return None
-    offsets = np.concatenate([[0], ends, [len(data)]])
-    if len(markers) == len(ends):
-        return buffers.binary(data, offsets)
-    null_bytes = np.bincount(np.cumsum(is_separator)[~is_separator], minlength=rows)
-    valid = null_bytes == 0
-    is_sound = (null_bytes[~valid] == len(_NULL)).all() and not np.diff(offsets)[~valid].any()
-    return buffers.binary(data, offsets, valid) if is_sound else None
+def _cuts_cleanly(text: bytes, column: Column, rows: int, filled: int | None) -> bool:
+    view, separator, null = np.frombuffer(text, np.uint8), _separator(column).encode(), _NULL.encode()
+    if np.count_nonzero(view == separator[0]) != rows - 1:
+        return False
+    if null not in text:
+        return True
+    marks = np.flatnonzero(view == null[0])
+    padded = np.frombuffer(separator + text + separator, np.uint8)
+    stand_alone = ((padded[marks] == separator[0]) & (padded[marks + 2] == separator[0])).all()
+    return bool(stand_alone) and filled in (None, rows - len(marks))
 
 
-def _decode(values: pa.Array, column: Column) -> pa.Array:
-    scale = _scale(column)
-    if scale is None:
+def _decode(text: bytes, column: Column) -> pa.Array:
+    values = _cut(text, _separator(column).encode())
+    if not (size := _decimal(column)):
         return values
-    target = types.to_arrow(column.type)
     with suppress(pa.ArrowInvalid):
         units = values.cast(pa.int64())
-        if (pc.max(pc.abs_checked(units)).as_py() or 0) < 10 ** min(target.precision, _EXACT_DIGITS):
-            return units.cast(pa.decimal128(19, 0)).view(target)
-    return fit.to_array([_unusual_decimal(value, scale) for value in values.to_pylist()], "BLOB")
+        if (pc.max(pc.abs_checked(units)).as_py() or 0) < 10 ** min(sum(size), _EXACT_DIGITS):
+            return units.cast(pa.decimal128(19, 0)).view(types.to_arrow(column.type))
+    return fit.to_array([_spell_decimal(value, size[1]) for value in values.to_pylist()], "BLOB")
 
 
-def _unusual_decimal(value: bytes | None, scale: int) -> bytes | None:
+def _cut(text: bytes, separator: bytes) -> pa.Array:
+    view, null = np.frombuffer(text, np.uint8), _NULL.encode()
+    edges = np.concatenate([[-1], np.flatnonzero(view == separator[0]), [len(text)]])
+    starts, lengths, valid = edges[:-1] + 1, np.diff(edges) - 1, None
+    if null in text:
+        valid = (lengths != 1) | (view[np.minimum(starts, len(text) - 1)] != null[0])
+    return buffers.gather(text, starts, lengths, valid)
+
+
+def _spell_decimal(value: bytes | None, scale: int) -> bytes | None:
     if value is None or value.startswith(b"="):
         return value and value[1:]
     return f"{Decimal(int(value)).scaleb(-scale):f}".encode()

@@ -1,0 +1,95 @@
+import pytest
+import sqlalchemy as sa
+
+from sql_source import SourceError, incremental, sql_table
+from tests.flow.copies import copied, ids, load, pipeline, table
+
+
+def fill(db):
+    db.run("CREATE TABLE t (id INTEGER PRIMARY KEY, n INTEGER, v INTEGER)")
+    db.insert("t", [(1, 1, 1), (2, 2, 2), (3, 900_000, 3)])
+
+
+def drift(db):
+    db.run("DELETE FROM t WHERE id = 1", "UPDATE t SET v = 20 WHERE id = 2", "INSERT INTO t VALUES (4, 4, 4)")
+
+
+def counts(resource, **options):
+    (found,) = pipeline().reconcile(resource, **options).tables.values()
+    return found.missing, found.extra, found.changed
+
+
+@pytest.mark.parametrize("disposition", ["merge", "append", "replace"])
+def test_it_finds_and_mends_what_no_cursor_sees(db, disposition):
+    fill(db)
+    resource = table(db, "n").apply_hints(write_disposition=disposition)
+    load(resource)
+    drift(db)
+    found = pipeline().reconcile(resource).tables["t"]
+    assert (found.missing_keys, found.extra_keys, found.changed_keys) == (
+        [{"id": 4}],
+        [{"id": 1}],
+        [{"id": 2}],
+    )
+    assert ids() == [1, 2, 3]
+    assert counts(resource, repair=True) == (1, 1, 1)
+    assert copied() == db.rows("SELECT * FROM t ORDER BY id")
+    assert pipeline().reconcile(resource).in_sync
+    assert pipeline().state["tables"]["t"]["mark"] == 900_000
+
+
+def test_keys_alone_find_missing_and_extra_rows(sqlite):
+    fill(sqlite)
+    load(table(sqlite, "n"))
+    drift(sqlite)
+    statements = []
+    sa.event.listen(sqlite.engine, "connect", lambda driver, _: driver.set_trace_callback(statements.append))
+    assert counts(sql_table(sqlite.engine, "t", incremental=incremental("n")), keys_only=True) == (1, 1, 0)
+    assert [s for s in statements if "t.id" in s] and not [s for s in statements if "t.v" in s]
+
+
+def test_rows_without_a_key_are_counted(sqlite):
+    sqlite.run("CREATE TABLE t (n INTEGER)", "INSERT INTO t VALUES (1), (1), (1), (900000)")
+    load(table(sqlite, "n"))
+    sqlite.run("DELETE FROM t WHERE rowid = 1", "INSERT INTO t VALUES (2), (2)")
+    (repair,) = pipeline().reconcile(table(sqlite, "n"), repair=True).tables.values()
+    assert (repair.missing, repair.extra) == (2, 1)
+    assert copied() == [(1,), (1,), (2,), (2,), (900_000,)]
+
+
+def test_it_respects_the_range_the_filters_the_maps_and_the_quarantine(sqlite):
+    fill(sqlite)
+    sqlite.insert("t", [(0, 0, 0), (5, 5, -1), (6, 6, 6)])
+
+    def resource(**options):
+        kept = table(sqlite, "n", **options).add_filter(lambda row: row["id"] != 6)
+        masked = kept.add_map(lambda row: row | {"id": f"#{row['id']}"})
+        return masked.expect_column_values_to_be_between("v", 0, on_fail="quarantine")
+
+    load(resource(initial_value=2))
+    load(resource(initial_value=1, end_value=2))
+    assert counts(resource(initial_value=2)) == (0, 0, 0)
+    sqlite.run("UPDATE t SET v = -2 WHERE id = 2", "DELETE FROM t WHERE id = 5")
+    assert counts(resource(initial_value=2), repair=True) == (0, 0, 1)
+    assert (ids(), ids("t__quarantine")) == (["#1", "#2", "#3"], ["#2"])
+
+
+def test_a_repair_closes_scd2_rows(sqlite):
+    fill(sqlite)
+    resource = table(sqlite, "n").apply_hints(write_disposition={"disposition": "merge", "strategy": "scd2"})
+    load(resource)
+    drift(sqlite)
+    pipeline().reconcile(resource, repair=True)
+    assert copied("v, _dlt_valid_to IS NULL") == [(1, False), (2, False), (3, True), (4, True), (20, True)]
+
+
+def test_an_empty_or_unreachable_source_wipes_nothing_unasked(sqlite):
+    fill(sqlite)
+    resource = table(sqlite, "n")
+    load(resource)
+    sqlite.run("DELETE FROM t")
+    with pytest.raises(SourceError, match="allow_empty"):
+        pipeline().reconcile(resource, repair=True)
+    assert ids() == [1, 2, 3]
+    pipeline().reconcile(resource, repair=True, allow_empty=True)
+    assert ids() == []
