@@ -21,7 +21,6 @@ from sql_source.explore.batch import Batch, BatchRequest
 from sql_source.explore.checkpoint import Checkpoint, CheckpointResult
 from sql_source.explore.datasources import Datasource, FileDatasource, SqlDatasource, datasource
 from sql_source.explore.definitions import Definitions
-from sql_source.explore.file_assets import ASSET_NAME, READABLE
 from sql_source.explore.self_check import self_check
 from sql_source.explore.validator import Validator
 
@@ -56,17 +55,12 @@ class DataContext:
         """Add a database, by URL or a dict of its parts. Every table and view in it is an asset."""
         if isinstance(connection_string, ConnectionStringCredentials | sa.URL):
             connection_string = to_url(connection_string).render_as_string(hide_password=False)
-        definition = {
-            "credentials": connection_string,
-            "engine_kwargs": engine_kwargs,
-            "infer": {"views": True},
-        }
+        definition = {"credentials": connection_string, "engine_kwargs": engine_kwargs}
         return cast(SqlDatasource, self._add(name, definition, keep=("assets",)))
 
     def add_files(self, name: str, folder: str | os.PathLike[str], **s3_options: Any) -> FileDatasource:
         """Add a folder, or `s3://bucket/prefix`. Every data file and subfolder in it is an asset."""
-        rule = {"pattern": f"(?P<{ASSET_NAME}>[^/]+?)(?:/.+)?{READABLE}"}
-        definition = {"folder": os.fspath(folder), "s3_options": s3_options, "infer": rule}
+        definition = {"folder": os.fspath(folder), "s3_options": s3_options}
         return cast(FileDatasource, self._add(name, definition, keep=("assets",)))
 
     def add_datasource(self, name: str, **config: Any) -> Datasource[Any]:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import sqlalchemy as sa
 
 from sql_source.core.errors import ConfigError, SqlSourceError, unknown
 from sql_source.explore.assets import Asset
 from sql_source.explore.definitions import Definitions
-from sql_source.explore.file_assets import ASSET_NAME, FileAsset
+from sql_source.explore.file_assets import ASSET_NAME, READABLE, FileAsset
 from sql_source.explore.sql_assets import SqlAsset
 from sql_source.extract import catalog
 from sql_source.extract.database import Database
@@ -27,6 +27,7 @@ class Datasource(Generic[A]):
     """Each of its `connectors` is a datasource too: a further set of assets, with names of their own."""
 
     asset_class: type[A]
+    everything: ClassVar[dict[str, Any]]  # the rule that infers every asset
 
     def __init__(
         self,
@@ -59,18 +60,26 @@ class Datasource(Generic[A]):
     def get_asset(self, asset_name: str) -> A:
         for source in self._family():
             defined = source._definition["assets"]
-            if asset_name in defined or asset_name in (defined := source.asset_definitions()):
+            if asset_name in defined or asset_name in (defined := source.asset_definitions(asset_name)):
                 return self.asset_class(source, asset_name, defined[asset_name])
         raise unknown("asset", asset_name, self.get_asset_names(), self.name)
+
+    def assets(self) -> list[A]:
+        """Its own assets, without those of its connectors."""
+        return [
+            self.asset_class(self, name, found) for name, found in sorted(self.asset_definitions().items())
+        ]
 
     def connector(self, name: str | None) -> Datasource[A]:
         if name is not None and name not in self.connectors:
             raise unknown("data connector", name, self.connectors, self.name)
         return self if name is None else self.connectors[name]
 
-    def asset_definitions(self) -> dict[str, dict[str, Any]]:
-        rule = self._definition.get("infer")
-        return {**(self._inferred(rule) if rule else {}), **self._definition["assets"]}
+    def asset_definitions(self, only: str | None = None) -> dict[str, dict[str, Any]]:
+        """By name. With `only`, other tables are not tried out, which would cost a query each."""
+        is_plain = not (self.connectors or self.connector_name)
+        rule = self._definition.get("infer", self.everything if is_plain else None)
+        return {**(self._inferred(rule, only) if rule else {}), **self._definition["assets"]}
 
     def check(self) -> None:
         """Raise now for a table that must not be skipped. Otherwise nothing connects until it is used."""
@@ -88,7 +97,7 @@ class Datasource(Generic[A]):
             )
         return asset
 
-    def _inferred(self, rule: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    def _inferred(self, rule: Mapping[str, Any], only: str | None) -> dict[str, dict[str, Any]]:
         raise NotImplementedError
 
     def _family(self) -> list[Datasource[A]]:
@@ -97,6 +106,7 @@ class Datasource(Generic[A]):
 
 class SqlDatasource(Datasource[SqlAsset]):
     asset_class = SqlAsset
+    everything: ClassVar = {"views": True}
 
     @functools.cached_property
     def database(self) -> Database:
@@ -115,7 +125,7 @@ class SqlDatasource(Datasource[SqlAsset]):
         asset.try_out()
         return self.keep(asset)
 
-    def _inferred(self, rule: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    def _inferred(self, rule: Mapping[str, Any], only: str | None) -> dict[str, dict[str, Any]]:
         shared = {key: rule[key] for key in ("splitter", "sampler", "sorters") if key in rule}
         found: dict[str, dict[str, Any]] = {}
         for schema, table, is_default in self._tables(rule):
@@ -131,7 +141,7 @@ class SqlDatasource(Datasource[SqlAsset]):
             name = long if rule.get("include_schema_name", not is_default) or short in found else short
             definition = {"table": table, **({} if is_default else {"schema": schema}), **shared}
             try:
-                if shared:
+                if shared and only in (None, name):
                     SqlAsset(self, name, definition).try_out()
                 found[name] = definition
             except SqlSourceError as error:
@@ -159,6 +169,7 @@ class SqlDatasource(Datasource[SqlAsset]):
 
 class FileDatasource(Datasource[FileAsset]):
     asset_class = FileAsset
+    everything: ClassVar = {"pattern": f"(?P<{ASSET_NAME}>[^/]+?)(?:/.+)?{READABLE}"}
 
     @property
     def folder(self) -> Folder:
@@ -186,12 +197,11 @@ class FileDatasource(Datasource[FileAsset]):
 
     def unmatched(self) -> list[str]:
         """The files that belong to no asset."""
-        assets = map(self.get_asset, self.asset_definitions())
-        taken = {file.path for asset in assets for file, _ in asset.files()}
+        taken = {file.path for asset in self.assets() for file, _ in asset.files()}
         glob = self._definition.get("infer", self._definition).get("glob", "**/*")
         return [file.name for file in self.folder.files(glob) if file.path not in taken]
 
-    def _inferred(self, rule: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    def _inferred(self, rule: Mapping[str, Any], only: str | None) -> dict[str, dict[str, Any]]:
         names = {groups.get(ASSET_NAME) for _, groups in FileAsset(self, self.name, rule).files()}
         return {name or "DEFAULT_ASSET_NAME": {**rule, ASSET_NAME: name} for name in sorted(names, key=str)}
 

@@ -7,6 +7,7 @@ import logging
 import os
 import re
 from collections.abc import Mapping, MutableMapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -77,19 +78,13 @@ def _write(
     file: Path, path: tuple[str, ...], values: dict[str, Any], keep: tuple[str, ...], mode: int
 ) -> None:
     document = read_toml(file) if file.exists() else tomlkit.document()
-    before, table = tomlkit.dumps(document), document
-    for depth, key in enumerate(path):
-        if key not in table:
-            if values:
-                for inner in reversed(path[depth + 1 :]):
-                    values = {inner: values}
-                table[key] = values
-            break
-        table = table[key]
-    else:
-        _update(table, values, keep)
-    if (text := tomlkit.dumps(document)) == before:
+    before = tomlkit.dumps(document)
+    if (text := _edited(document, path, values, keep)) == before:
         return
+    if text is None:
+        raise ConfigError(
+            f"{'.'.join(path)} cannot be saved in {file}. Write {path[0]} there under [headings]."
+        )
     file = file.resolve()
     draft = file.with_name(f".{os.urandom(6).hex()}.tmp")
     try:
@@ -99,6 +94,37 @@ def _write(
         draft.replace(file)
     except OSError as error:
         raise ConfigError(f"{file} cannot be written: {error.strerror}. Check its permissions.") from None
+
+
+def _edited(
+    document: Any, path: tuple[str, ...], values: dict[str, Any], keep: tuple[str, ...]
+) -> str | None:
+    """The new text. tomlkit can misplace dotted keys, so a text counts only if it reads back as intended."""
+    appended = f"{tomlkit.dumps(document).rstrip()}\n\n{tomlkit.dumps(_nested(path, values))}".lstrip()
+    intended = document.unwrap()
+    is_new = _put(intended, path, values, keep)
+    _put(document, path, values, keep)
+    for text in [appended] * (is_new and bool(values)) + [tomlkit.dumps(document)]:
+        with suppress(tomlkit.exceptions.TOMLKitError):
+            if _from_toml(tomlkit.parse(text).unwrap()) == _from_toml(intended):
+                return text
+    return None
+
+
+def _put(table: Any, path: tuple[str, ...], values: dict[str, Any], keep: tuple[str, ...]) -> bool:
+    """Set the table at a path, and tell whether it is a new one."""
+    if not path:
+        _update(table, values, keep)
+        return False
+    if path[0] in table:
+        return _put(table[path[0]], path[1:], values, keep)
+    if values:
+        table[path[0]] = _nested(path[1:], values)
+    return True
+
+
+def _nested(path: tuple[str, ...], values: dict[str, Any]) -> dict[str, Any]:
+    return {path[0]: _nested(path[1:], values)} if path else values
 
 
 def _update(table: MutableMapping[str, Any], values: Mapping[str, Any], keep: tuple[str, ...] = ()) -> None:

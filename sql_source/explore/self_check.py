@@ -18,13 +18,11 @@ def self_check(datasource: Datasource[Any]) -> Iterator[str]:
         with datasource.database.connect():
             yield f"Connected to {datasource.database}"
     for name, connector in datasource.connectors.items():
-        names = connector.get_asset_names()
-        definitions = connector.asset_definitions()
-        assets = [connector.asset_class(connector, name, definitions[name]) for name in names[:_LISTED]]
+        assets = connector.assets()
         yield f"\nData connector {name}"
-        yield f"Available data_asset_names ({len(assets)} of {len(names)}):"
+        yield f"Available data_asset_names ({len(assets[:_LISTED])} of {len(assets)}):"
         first: list[Batch] = []
-        for asset in assets:
+        for asset in assets[:_LISTED]:
             batches = asset.batches()
             first = first or batches[:1]
             yield f"    {asset.name} {_some([batch.file or batch.identifiers for batch in batches])}"

@@ -145,6 +145,21 @@ folder = "in"
     engine = {"class_name": "SqlAlchemyExecutionEngine", "connection_string": demo.shop()}
     context.add_datasource("shop", execution_engine=engine)
     assert "# How we load" in CONFIG.read_text()
-    assert gx.get_context().get_datasource("shop").get_asset_names() == []
+    assert gx.get_context().get_datasource("shop").get_asset_names() == [
+        "customers",
+        "order_items",
+        "orders",
+        "products",
+    ]
     assert gx.get_context().list_datasource_names() == ["other", "shop"]
     assert context.config.get("sources", "sql_database", "chunk_size") == 10
+
+
+def test_dotted_keys_stay_where_they_are(context):
+    CONFIG.write_text(
+        f'datasources.a.credentials = "{demo.shop()}"\ndatasources.a.assets.o = {{table = "orders"}}'
+    )
+    context.get_datasource("a").get_asset("o").add_splitter_mod_integer("id", 3)
+    context.add_files("b", "in")
+    assert len(gx.get_context().get_datasource("a").get_asset("o").batches()) == 3
+    assert gx.get_context().list_datasource_names() == ["a", "b"]

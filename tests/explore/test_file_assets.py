@@ -162,7 +162,8 @@ def test_s3(context, s3, capsys):
         assert "Unmatched data_references (1 of 1): ['other.csv']" in capsys.readouterr().out
     assert source.get_asset("alpha").batches(index=2)[0].head()["key"][0] == "in/alpha-2.csv"
     assert gx.Validator(f"{s3}/in/other.csv").expect_table_row_count_to_equal(1).success
-    with pytest.raises(SourceError, match="Check the bucket"):
+    assert context.add_files("emptied", f"{s3}/out").get_asset_names() == []
+    with pytest.raises(SourceError, match="no such bucket"):
         context.add_files("lost", f"{s3}-not/in").get_asset_names()
 
 

@@ -82,6 +82,16 @@ def test_values_take_a_type_only_if_none_changes(cells, options, values):
     assert found == (values or cells)
 
 
+@pytest.mark.parametrize(
+    ("cells", "remedy"),
+    [(["01/02/2024"], "date_format"), (['"1,234.50"', "2.5"], "thousands"), (["1", "Total"], "totals")],
+)
+def test_what_is_not_guessed_stays_text_with_a_warning(cells, remedy, caplog):
+    assert read("\n".join(["v,id", *(f"{cell},1" for cell in cells)]))[0]["v"] == cells[0].strip('"')
+    assert "The column v is read as text" in caplog.text
+    assert remedy in caplog.text
+
+
 def test_json_keeps_text_long_ids_and_nested_values():
     lines = (
         '{"zip": "7", "id": 123456789012345678901234, "a/b": {"x": [1]}}\n{"on": "2024-01-01", "a/b": null}'

@@ -41,7 +41,7 @@ def view(db: Connection, path: Path, options: ReaderOptions) -> tuple[Types, Rea
     # Spreadsheets save an empty row as a line of separators.
     filled = f"concat({', '.join(map(quote, names))}) != ''"
     cells = f"read_csv({literal(str(path))}, columns = {{{columns}}}, {arguments})"
-    is_spaced = all(cell.startswith(" ") for row in rows for cell in row[1:] if cell) and len(names) > 1
+    is_spaced = next((all(cell.startswith(" ") for cell in row[1:]) for row in rows if len(row) > 1), False)
     values = "nullif(ltrim(COLUMNS(*)), '') AS '\\0'" if is_spaced else "*"  # typed as "a, b, c"
     db.execute(f"CREATE OR REPLACE VIEW cells AS SELECT {values} FROM {cells} WHERE {filled}")
     if sep == ";" and not options.decimal:

@@ -74,8 +74,15 @@ class Folder:
         """The files whose path from here matches, in the order of their names."""
         wanted = re.compile(re.sub(r"\*\*/?|\[!|.", lambda m: _GLOB.get(m[0], re.escape(m[0])), glob))
         with self.explained(f"list {self.address}"):
-            selector = fs.FileSelector(self.path, recursive="/" in glob or "**" in glob)
-            found = self.filesystem.get_file_info(selector)
+            # On S3 a folder vanishes with its last file, which is no error as long as the bucket is there.
+            selector = fs.FileSelector(self.path, self.on_s3, recursive="/" in glob or "**" in glob)
+            found, bucket = self.filesystem.get_file_info(selector), self.path.partition("/")[0]
+            if (
+                self.on_s3
+                and not found
+                and self.filesystem.get_file_info(bucket).type == fs.FileType.NotFound
+            ):
+                raise FileNotFoundError("there is no such bucket")
         files = [
             File(self, info.path.removeprefix(self.path).lstrip("/"), info.size, info.mtime_ns / 1e9)
             for info in sorted(found, key=lambda info: info.path)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Sequence
 
 from sql_source.core import types
 from sql_source.core.duck import Connection, literal, quote
 from sql_source.extract.files.options import ReaderOptions
+
+log = logging.getLogger("sql_source")
 
 Types = dict[str, str | None]  # by column; None for one that has no values
 
@@ -20,6 +23,12 @@ _MIXED = {
     frozenset({"LONG"}): "BIGINT",
     frozenset({"BIGINT", "DOUBLE"}): "DOUBLE",
     frozenset({"DATE", "TIMESTAMP"}): "TIMESTAMP",
+}
+# What looks like a number or a date, but stays text until the user says how to read it.
+_DOUBTS = {
+    r"\d{1,4}[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{2,4}([ T].*)?": "dates, give date_format",
+    r"-?[1-9]\d{0,2}([,.\x{a0}]\d{3})+([.,]\d+)?|-?\d+,\d\d?": "numbers, give thousands or decimal",
+    r"(?i)(grand |sub)?totals?:?": "rows of totals, remove those",
 }
 
 
@@ -38,6 +47,10 @@ def infer(db: Connection, rows: str, names: Sequence[str], options: ReaderOption
 
     seen = kinds(f"(FROM {rows} LIMIT 200)", names)
     seen |= kinds(rows, [name for name in names if "VARCHAR" not in seen.get(name, ())])
+    for name, found in seen.items():
+        if "VARCHAR" not in found and name not in options.dtype:
+            for doubt in sorted(found.intersection(_DOUBTS.values())):
+                log.warning("The column %s is read as text. If it holds %s.", name, doubt)
     return {name: _holding(seen[name] - {"MISSING"}) if name in seen else None for name in names}
 
 
@@ -54,7 +67,8 @@ def convert(name: str, type_: str, options: ReaderOptions) -> str:
 
 
 def _holding(kinds: frozenset[str]) -> str:
-    return _MIXED.get(kinds) or (min(kinds) if len(kinds) == 1 else "VARCHAR")
+    is_plain = len(kinds) == 1 and kinds.isdisjoint(_DOUBTS.values())
+    return _MIXED.get(kinds) or (min(kinds) if is_plain else "VARCHAR")
 
 
 def _plain(cell: str, options: ReaderOptions) -> str:
@@ -93,6 +107,8 @@ def _kind(options: ReaderOptions) -> str:
         types.TIMESTAMPTZ: spells("v", rf"{_MOMENT}(Z|[-+]\d\d(:?\d\d)?)", "TIMESTAMPTZ"),
     }
     cases = [f"WHEN {test} THEN '{kind}'" for kind, test in tests.items()]
+    cases.append("WHEN lower(v) IN ('inf', '-inf', 'infinity', '-infinity') THEN 'DOUBLE'")
+    cases += [f"WHEN regexp_full_match(v, '{form}') THEN {literal(doubt)}" for form, doubt in _DOUBTS.items()]
     if form := options.date_format:
         kind = types.TIMESTAMPTZ if "%z" in form else "TIMESTAMP" if re.search("%-?[HI]", form) else "DATE"
         cases.insert(1, f"WHEN try_strptime(v, {literal(form)}) IS NOT NULL THEN '{kind}'")
