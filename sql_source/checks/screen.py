@@ -66,4 +66,5 @@ class Screen:
         # Under any lower `mostly`, enough good rows could still follow.
         check = test.check
         strict = check.mostly == 1 or (check.mostly is None and check.expectation.on_fail == "fail")
-        return strict and check.on_failure == "fail" and self.tally.counts[check.name].unexpected > 0
+        found = self.tally.counts.get(check.name, Count())
+        return strict and check.on_failure == "fail" and found.unexpected > 0

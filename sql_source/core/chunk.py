@@ -25,3 +25,4 @@ class Chunk:
     rows_read: int  # from the source, before filters
     mark: Any = None  # the furthest cursor value among those rows
     has_cursor: bool = True  # False once a map has dropped or changed the cursor's column
+    screened: Any = None  # what the row checks found, if a worker has run them

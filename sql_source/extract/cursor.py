@@ -246,11 +246,8 @@ class Cursor:
             return connection.scalar(query.order_by(value if self.spec.falling else value.desc()).limit(1))
 
     def _count(self, rows: Selection) -> int:
-        query = sa.select(sa.func.count()).select_from(
-            rows.select(sa.literal_column("1").label("one")).subquery()
-        )
         with self.database.connect(f"read {self.table.schema.name}") as connection:
-            return int(connection.scalar(query) or 0)
+            return int(connection.scalar(rows.count()) or 0)
 
     def _compare(self, compare: Any, value: Any) -> Expression:
         return self.database.dialect.compare(self._expression, self.column, compare, value)

@@ -8,17 +8,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import sqlalchemy as sa
 
-from sql_source.core.config import project_folder
+from sql_source.core.config import locate, project_folder
 from sql_source.core.credentials import redact, show, to_url
 from sql_source.core.errors import ConfigError, SourceError
 from sql_source.extract.dialects import dialect_for
 
 _PACKAGES = {"psycopg": "'psycopg[binary]'", "psycopg2": "psycopg2-binary", "MySQLdb": "mysqlclient"}
 _REMEDIES = {
+    ("unexpected keyword", "connection option"): "Check the options after the ? in the URL.",
+    ("encoding",): "Connect with UTF-8.",
     ("password", "access denied for user", "authentication"): "Check the user name and password.",
     ("ssl", "tls", "certificate"): "Check the URL's TLS options, and that the server has TLS on.",
     ("permission denied", "command denied"): "Grant this login SELECT on it, or leave it out.",
@@ -36,11 +38,15 @@ class Cancelled(Interrupted):
     """The source stopped a statement for running too long."""
 
 
+class Unreachable(SourceError):
+    """No connection could be made."""
+
+
 class Database:
     """Connects on first use. It can be pickled for a worker, unless it wraps the user's own Engine."""
 
     # Resources with the same credentials share a pool, so that `max_connections` holds across them.
-    _shared: weakref.WeakValueDictionary[Any, Database] = weakref.WeakValueDictionary()
+    _shared: ClassVar[weakref.WeakValueDictionary[Any, Database]] = weakref.WeakValueDictionary()
 
     def __init__(
         self, url: sa.URL, options: dict[str, Any], max_connections: int, engine: sa.Engine | None
@@ -51,6 +57,7 @@ class Database:
         self._options = options
         self._users_engine = engine
         self._lock = threading.Lock()
+        self.snapshot_lock = threading.Lock()  # held by the table whose pieces share a snapshot
 
     @classmethod
     def of(
@@ -68,17 +75,17 @@ class Database:
     def __reduce__(self) -> tuple[Any, ...]:
         if self._users_engine:
             raise ConfigError("An Engine cannot be sent to another process. Give the credentials as a URL.")
-        return Database.of, (self.url, self._options, self.max_connections)
+        # Not through `of`: a forked worker would find its parent's pool there, and share its sockets.
+        return Database, (self.url, self._options, self.max_connections, None)
 
     @cached_property
     def address(self) -> str:
         """Tells one database from another, whichever driver or login reaches it."""
         url = self.url
-        if url.get_backend_name() == "sqlite":
-            from sql_source.extract.dialects.sqlite import locate
-
-            path, project = locate(url), project_folder().resolve()
-            return f"sqlite:///{(path.relative_to(project) if path.is_relative_to(project) else path).as_posix()}"
+        if (backend := url.get_backend_name()) in ("sqlite", "duckdb"):
+            path, project = locate(url.database or ":memory:"), project_folder().resolve()
+            path = path.relative_to(project) if path.is_relative_to(project) else path
+            return f"{backend}:///{path.as_posix()}"
         host = url.host or url.query.get("host") or url.query.get("unix_socket") or "localhost"
         host = "localhost" if host in ("127.0.0.1", "::1") else host
         port = url.port or url.query.get("port") or self.dialect.default_port
@@ -115,6 +122,7 @@ class Database:
         if self._users_engine:
             return self._users_engine
         pool = {
+            "poolclass": sa.QueuePool,
             "pool_size": self.max_connections,
             "max_overflow": 0,
             "pool_timeout": None,
@@ -131,9 +139,11 @@ class Database:
         except ImportError as error:
             package = _PACKAGES.get(error.name or "", error.name)
             raise ConfigError(
-                f"The driver for {self.url.drivername} is not installed. Install it with: pip install {package}"
+                f"The driver for {self.url.drivername} is missing. Install it with: pip install {package}"
             ) from None
-        except (TypeError, sa.exc.ArgumentError) as error:
+        except ConfigError:
+            raise
+        except (TypeError, ValueError, sa.exc.ArgumentError) as error:
             raise ConfigError(f"The options for {self} are wrong: {redact(str(error), self.url)}") from None
         if engine.dialect.is_async:
             raise ConfigError(f"{self.url.drivername} is an async driver. Remove the part from '+' on.")
@@ -143,21 +153,31 @@ class Database:
     @contextmanager
     def _explained(self, doing: str, connection: sa.Connection | None = None) -> Iterator[None]:
         driver_error = getattr(self.engine.dialect.loaded_dbapi, "Error", OSError)
-        bad_option = () if connection else (TypeError,)
+        expected = (sa.exc.SQLAlchemyError, driver_error, ConnectionError, TimeoutError, UnicodeError)
+        # Drivers refuse a wrong option, or a login method that lacks its library, with built-in errors.
+        while_connecting = () if connection else (TypeError, ValueError, RuntimeError, OSError)
         try:
             yield
-        except (sa.exc.SQLAlchemyError, driver_error, ConnectionError, TimeoutError, *bad_option) as error:
+        except (*expected, *while_connecting) as error:
             cause = getattr(error, "orig", None) or error
-            trouble = self.dialect.trouble(cause)
-            is_lost = isinstance(cause, OSError) or self.engine.dialect.is_disconnect(cause, None, None)
-            kind = (
-                Cancelled
-                if trouble == "cancelled"
-                else Interrupted
-                if trouble or (connection and is_lost)
-                else SourceError
-            )
-            reason = redact(" ".join(str(cause).strip().split("\n")[0].split()), self.url).rstrip(".")
+            reason = redact(_reason(cause), self.url)
             remedies = (text for words, text in _REMEDIES.items() if any(w in reason.lower() for w in words))
+            message = f"Source {self}: could not {doing}: {reason}. {next(remedies, '')}".strip()
             # The driver's own error is left out of the chain, as it may hold the password.
-            raise kind(f"Source {self}: could not {doing}: {reason}. {next(remedies, '')}".strip()) from None
+            raise self._kind(cause, was_connected=bool(connection))(message) from None
+
+    def _kind(self, cause: Any, was_connected: bool) -> type[SourceError]:
+        if trouble := self.dialect.trouble(cause):
+            return Cancelled if trouble == "cancelled" else Interrupted
+        is_lost = isinstance(cause, OSError) or self.engine.dialect.is_disconnect(cause, None, None)
+        return Interrupted if was_connected and is_lost else SourceError
+
+
+def _reason(cause: BaseException) -> str:
+    """A driver's error, in one line."""
+    if isinstance(cause, UnicodeError):  # its message quotes a letter, perhaps of the password
+        return "the connection's encoding cannot spell a name, a value or the password"
+    match cause.args:
+        case (int(code), str(text)):
+            return f"{text.rstrip('.')} (error {code})"
+    return " ".join(str(cause).strip().split("\n")[0].split()).rstrip(".")

@@ -1,55 +1,100 @@
-"""Cut a selection into ranges of its key, each short enough for one statement."""
+"""Cut a selection into pieces, each short enough for one statement or one worker.
+
+A piece holds the rows after one boundary, up to and with the next. So each row is in exactly one.
+"""
 
 from __future__ import annotations
 
+import operator
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import sqlalchemy as sa
 
-from sql_source.extract.database import Database
-from sql_source.extract.selection import Expression, Selection, raw
+from sql_source.core.schema import Column
+from sql_source.extract.dialects.base import Comparison, Dialect
+from sql_source.extract.selection import Expression, Selection, bound, raw
 
-Boundary = Sequence[Any] | None  # a value for each column of the key; None is an open end
-
-
-def next_boundary(
-    database: Database, selection: Selection, key: Sequence[str], after: Boundary, rows: int
-) -> Boundary:
-    """The key that lies `rows` rows on. Counting rows, and not key values, keeps pieces even on skewed keys."""
-    columns = [selection.column(name) for name in key]
-    rest = piece(database, selection, key, after, None).where(*(column.is_not(None) for column in columns))
-    query = rest.ordered(*columns).select(*map(raw, columns)).offset(rows - 1).limit(1)
-    with database.connect(f"read {selection.schema.name}") as connection:
-        found = connection.execute(query).first()
-    return None if found is None else [bytes(v) if isinstance(v, memoryview) else v for v in found]
+Boundary = Sequence[Any] | None  # None is an open end
 
 
-def piece(
-    database: Database, selection: Selection, key: Sequence[str], after: Boundary, last: Boundary
-) -> Selection:
-    """The rows with `after < key <= last`. Those with a NULL in the key belong to the first piece."""
-    columns = [raw(selection.column(name)) for name in key]
-    nullable = [
-        column for column, name in zip(columns, key, strict=True) if selection.schema.column(name).nullable
-    ]
-    has_null = sa.or_(sa.false(), *(column.is_(None) for column in nullable))
-    bounds = [] if last is None else [_up_to(database, columns, last)]
-    if after is not None:
-        return selection.where(_after(database, columns, after), *bounds, ~has_null)
-    return selection.where(bounds[0] | has_null) if bounds else selection
+@dataclass(frozen=True)
+class Cutter(ABC):
+    dialect: Dialect
+    rows: Selection
+    needs_snapshot: ClassVar[bool] = False  # whether the pieces add up only if they are read in one
+
+    @abstractmethod
+    def boundary(self, connection: sa.Connection, after: Boundary, size: int) -> Boundary:
+        """Where a piece of about `size` rows ends."""
+
+    @abstractmethod
+    def piece(self, after: Boundary, last: Boundary) -> Selection: ...
+
+    def count(self, connection: sa.Connection, at_most: int) -> int:
+        """How many rows there are to share out."""
+        return int(connection.scalar(self.rows.ordered().first(at_most).count()) or 0)
 
 
-def _after(database: Database, columns: list[Expression], values: Sequence[Any]) -> Expression:
-    """Spelled out with a range on the first column, since not every database uses an index for `(a, b) > ...`."""
-    value = database.dialect.parameter(values[0])
-    if len(columns) == 1:
-        return columns[0] > value
-    return (columns[0] >= value) & ((columns[0] > value) | _after(database, columns[1:], values[1:]))
+@dataclass(frozen=True)
+class ByKey(Cutter):
+    """Counts rows along the key, and not key values, so that pieces are even however skewed the key is."""
+
+    key: Sequence[Column]
+
+    def boundary(self, connection: sa.Connection, after: Boundary, size: int) -> Boundary:
+        rest = self.piece(after, None).where(~self._has_null).ordered(*self._columns)
+        found = rest.select(*self._columns).offset(size - 1).limit(1).subquery()
+        last = connection.execute(sa.select(*map(self.dialect.boundary, found.c, self.key))).first()
+        # A value that does not survive the trip here and back would make us cut the same piece for ever.
+        return None if last is None or list(last) == after else list(last)
+
+    def piece(self, after: Boundary, last: Boundary) -> Selection:
+        """Rows with a NULL in their key belong to the first piece."""
+        up_to = [] if last is None else [self._compare(operator.le, last)]
+        if after is not None:
+            return self.rows.where(self._compare(operator.gt, after), *up_to, ~self._has_null)
+        return self.rows.where(up_to[0] | self._has_null) if up_to else self.rows
+
+    @property
+    def _columns(self) -> list[Expression]:
+        return [self.rows.column(column.name) for column in self.key]
+
+    @property
+    def _has_null(self) -> Expression:
+        nullable = (self.rows.column(column.name) for column in self.key if column.nullable)
+        return sa.or_(sa.false(), *(column.is_(None) for column in nullable))
+
+    def _compare(self, compare: Comparison, boundary: Sequence[Any]) -> Expression:
+        columns, values = list(map(raw, self._columns)), list(map(self.dialect.parameter, boundary))
+        condition: Expression = compare(sa.tuple_(*columns), sa.tuple_(*values))
+        if self.dialect.indexes_row_comparisons:
+            return condition
+        is_up = compare is operator.gt
+        beyond, reaches = (operator.gt, operator.ge) if is_up else (operator.lt, operator.le)
+        condition = compare(columns.pop(), values.pop())
+        for column, value in zip(reversed(columns), reversed(values), strict=True):
+            condition = reaches(column, value) & (beyond(column, value) | condition)
+        return condition
 
 
-def _up_to(database: Database, columns: list[Expression], values: Sequence[Any]) -> Expression:
-    value = database.dialect.parameter(values[0])
-    if len(columns) == 1:
-        return columns[0] <= value
-    return (columns[0] <= value) & ((columns[0] < value) | _up_to(database, columns[1:], values[1:]))
+class ByPage(Cutter):
+    """For a PostgreSQL table with no key. An update moves a row to another page, hence the one snapshot."""
+
+    needs_snapshot = True
+
+    def boundary(self, connection: sa.Connection, after: Boundary, size: int) -> Boundary:
+        pages, rows_in_each = self.dialect.pages(connection, self.rows) or (0, 1)
+        end = (after[0] if after else 0) + max(1, int(size / rows_in_each))
+        return [end] if end < pages else None
+
+    def piece(self, after: Boundary, last: Boundary) -> Selection:
+        place = sa.literal_column("ctid")
+        ends = ((operator.ge, after), (operator.lt, last))
+        return self.rows.where(*(compare(place, bound(f"({end[0]},0)")) for compare, end in ends if end))
+
+    def count(self, connection: sa.Connection, at_most: int) -> int:
+        """Every page is visited, whether or not its rows pass the filters."""
+        return Cutter.count(replace(self, rows=replace(self.rows, filters=())), connection, at_most)

@@ -41,10 +41,11 @@ class Reader:
         measured = [column for column in selection.schema.columns if _subject(column) in self.extents]
         return selection.retyped({c.name: dialect.sized(c, self.extents[_subject(c)]) for c in measured})
 
-    def widen(self, selection: Selection, error: TooNarrow) -> None:
-        """Learn from a failed read of this selection, as it was before `sized`."""
+    def widen(self, selection: Selection, error: TooNarrow, measure: Any = None) -> None:
+        """Learn from a failed read of this selection, as it was before `sized` (or `measure`) had it."""
         before = self.sized(selection, ()).schema.columns
-        after = self.sized(selection, error.args).schema.columns
+        (measure or self.sized)(selection, error.args)
+        after = self.sized(selection, ()).schema.columns
         self._exhausted |= {column.name for column in set(before) & set(after) if column.name in error.args}
 
     def chunks(self, selection: Selection) -> Generator[Chunk, None, None]:

@@ -26,7 +26,6 @@ class Selection:
         return next(column for column in self.source.c if column.name == name)
 
     def where(self, *conditions: Expression) -> Selection:
-
         return replace(self, filters=(*self.filters, *conditions))
 
     def ordered(self, *order: Expression) -> Selection:
@@ -50,6 +49,11 @@ class Selection:
     def select(self, *expressions: Expression) -> sa.Select[Any]:
         query = sa.select(*expressions).select_from(self.source)
         return query.where(*self.filters).order_by(*self.order).limit(self.limit)
+
+    def count(self) -> sa.Select[Any]:
+        return sa.select(sa.func.count()).select_from(
+            self.select(sa.literal_column("1").label("one")).subquery()
+        )
 
 
 class _Untyped(sa.types.UserDefinedType[Any]):

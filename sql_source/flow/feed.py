@@ -17,6 +17,7 @@ from sql_source.core.config import Config
 from sql_source.core.errors import ConfigError
 from sql_source.core.schema import TableSchema
 from sql_source.flow.hints import Hints
+from sql_source.flow.screening import EarlyScreen
 from sql_source.load.plan import Plan
 
 Progress = dict[str, Any]  # how far a feed has got. It is stored with the table, through `core.tagged`
@@ -39,6 +40,7 @@ class Request:
     progress: Progress = field(default_factory=dict)  # empty when the table is to be read from the start
     folder: Path | None = None  # where this table may keep files from one run to the next
     executor: Executor | None = None
+    screen: EarlyScreen | None = None  # the row checks, for the executor's workers
     keys_only: bool = False  # other columns may be left out
     can_restart: bool = True  # False when the caller cannot take `ReadAgain`
 
@@ -52,6 +54,7 @@ class Reading:
     ]  # after maps (see `maps.Mapper`). At least one, though it may be empty
     progress: Callable[[list[Any]], Progress] = lambda marks: {}  # what to save, given the chunks' marks
     read_at: dt.datetime = field(default_factory=lambda: dt.datetime.now(dt.timezone.utc))
+    is_in_order: bool = True  # False if `plan.order` holds only within each piece
 
 
 class Feed(ABC):

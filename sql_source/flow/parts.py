@@ -6,7 +6,7 @@ import os
 import uuid
 from dataclasses import astuple
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -15,14 +15,18 @@ from sql_source.core.chunk import Chunk
 from sql_source.core.errors import DestinationError
 from sql_source.core.schema import Column
 
+if TYPE_CHECKING:
+    from pyarrow import fs
+
 FORMAT_VERSION = 1
 
 _MANIFEST = "manifest.json"
+_FAST = {"compression": "lz4", "use_dictionary": False, "write_statistics": False}  # a part is read once
 # Parquet's intervals count only milliseconds, so ours are stored as their 16 bytes.
 _INTERVAL, _INTERVAL_BYTES = pa.month_day_nano_interval(), pa.binary(16)
 
 
-def write(folder: Path, chunk: Chunk) -> str:
+def write(folder: Path | str, chunk: Chunk, filesystem: fs.FileSystem | None = None) -> str:
     """Returns the part's name. A part counts only once a manifest lists it."""
     import pyarrow.parquet as pq
 
@@ -34,8 +38,9 @@ def write(folder: Path, chunk: Chunk) -> str:
         arrays, chunk.data.column_names, metadata={"sql_source": tagged.dumps(facts)}
     )
     name = f"{uuid.uuid4().hex}.parquet"
-    folder.mkdir(parents=True, exist_ok=True)
-    pq.write_table(table, folder / name, compression="lz4", use_dictionary=False, write_statistics=False)
+    if filesystem is None or filesystem.type_name == "local":  # S3 has no folders to make
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    pq.write_table(table, f"{folder}/{name}", filesystem=filesystem, **_FAST)
     return name
 
 

@@ -1,92 +1,202 @@
-"""Read a table in ranges of its key, keeping each range on disk, so that a long read survives a cancel or a kill."""
+"""Read a table in pieces: one after another, or several at once on an Executor.
+
+Either all pieces are read in one snapshot, or each stands alone and is kept, so that a killed read resumes.
+Then a row may change after its piece was read. So the cursor's mark is pinned to what the source had before
+the first piece, and the next run finds the change.
+"""
 
 from __future__ import annotations
 
-import datetime as dt
+import functools
+import hashlib
+import platform
 import shutil
-from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
+
+import sqlalchemy as sa
 
 from sql_source.core.chunk import Chunk
-from sql_source.core.errors import SourceError
-from sql_source.extract import pieces
-from sql_source.extract.database import Cancelled, Database, Interrupted
+from sql_source.core.errors import ConfigError, SourceError
+from sql_source.extract.database import Cancelled, Database
+from sql_source.extract.files import Folder
+from sql_source.extract.pieces import Boundary, Cutter
 from sql_source.extract.selection import Selection
+from sql_source.extract.sizing import TooNarrow
 from sql_source.flow import parts
-from sql_source.flow.feed import ReadAgain
+from sql_source.flow.bookmark import Bookmark, part_name
+from sql_source.flow.feed import ReadAgain, Request
+from sql_source.flow.hints import SECTION
 from sql_source.flow.retry import Retries
+from sql_source.flow.sql_read import SqlRead
+from sql_source.flow.workers import Job, Workers
 
-_KEPT_FOR = dt.timedelta(days=1)  # older pieces would make a stale copy
+T = TypeVar("T")
+
 _GROW_AFTER = 8  # pieces in a row that were not cancelled
 
 
 @dataclass
-class Pieces:
-    """How far such a read has got. It is saved after each piece."""
+class Piecewise:
+    read: SqlRead
+    cutter: Cutter
+    request: Request
+    folder: Path
+    bookmark: Bookmark
+    in_one_snapshot: bool
 
-    fingerprint: str  # of all that decides which rows are read, and how they are mapped
-    rows: int  # in the next piece
-    ceiling: Any = None  # the cursor's furthest value when the first piece was read
-    last: Sequence[Any] | None = None
-    is_done: bool = False
-    parts: list[str] = field(default_factory=list)
-    saved_at: dt.datetime = field(default_factory=lambda: dt.datetime.now(dt.timezone.utc))
+    def __post_init__(self) -> None:
+        self._database: Database = self.read.reader.database
+        self._doing = f"read {self.cutter.rows.schema.name}"
+        self._holder: sa.Connection | None = None  # of the snapshot
+        self._pace = _Pace(self.bookmark.size, Retries.configured(self.request.config))
 
-    @classmethod
-    def resume(cls, folder: Path, fingerprint: str) -> Pieces | None:
-        if facts := parts.read_manifest(folder):
-            found = cls(**facts["pieces"])
-            if (
-                found.fingerprint == fingerprint
-                and dt.datetime.now(dt.timezone.utc) - found.saved_at < _KEPT_FOR
-            ):
-                return found
-        shutil.rmtree(folder, ignore_errors=True)
-        return None
-
-    def save(self, folder: Path) -> None:
-        self.saved_at = dt.datetime.now(dt.timezone.utc)
-        parts.write_manifest(folder, {"pieces": asdict(self)})
-
-
-def read(
-    done: Pieces,
-    folder: Path,
-    database: Database,
-    selection: Selection,
-    key: Sequence[str],
-    read_piece: Callable[[Selection], Iterable[Chunk]],
-    retries: Retries,
-) -> Generator[Chunk, None, None]:
-    for name in done.parts:
-        yield parts.read(folder, name)
-    smooth, usual = 0, done.rows
-    while not done.is_done:
+    def chunks(self) -> Generator[Chunk, None, None]:
+        """In the order of the pieces, whichever worker is done first."""
         try:
-            last = pieces.next_boundary(database, selection, key, done.last, done.rows)
-            piece = pieces.piece(database, selection, key, done.last, last)
-            written = [parts.write(folder, chunk) for chunk in read_piece(piece)]
-        except ReadAgain:
-            continue
-        except Interrupted as error:
-            if isinstance(error, Cancelled) and done.rows > 1:
-                done.rows, smooth = max(1, done.rows // 4), 0
-            else:
-                retries.wait(error)
-            continue
-        retries.reset()
-        done.last, done.is_done, done.parts = last, last is None, done.parts + written
-        if (smooth := smooth + 1) % _GROW_AFTER == 0:
-            done.rows = min(usual, 2 * done.rows)
-        done.save(folder)
-        for name in written:
-            yield parts.read(folder, name)
+            self._begin()
+            for number in range(self.bookmark.parts):
+                yield parts.read(self.folder, part_name(number))
+            if not self.bookmark.is_at_end:
+                yield from self._read_on()
+        except TooNarrow as error:  # every piece must have the same types, so all are read again
+            shutil.rmtree(self.folder, ignore_errors=True)
+            self.read.reader.widen(self.cutter.rows, error, self._measure)
+            raise ReadAgain from None
+        except ConfigError:  # the user will mend a map or a row, which may change the pieces that we have
+            shutil.rmtree(self.folder, ignore_errors=True)
+            raise
+
+    def _begin(self) -> None:
+        """Settle the types and the cursor's ceiling, or take them from the run that read the first pieces."""
+        reader, cursor, bookmark, rows = self.read.reader, self.read.cursor, self.bookmark, self.cutter.rows
+        if not bookmark.parts:
+            self._measure(rows, rows.unsized)
+            bookmark.extents = reader.remembered()
+            if cursor and not cursor.is_backfill:
+                marks = [mark for mark in self._survey(cursor.ask_mark) if mark is not None]
+                bookmark.ceiling = (min if cursor.spec.falling else max)(marks, default=None)
+        reader.recall(bookmark.extents)
+        if cursor:
+            cursor.pin(bookmark.ceiling)
+
+    def _read_on(self) -> Generator[Chunk, None, None]:
+        bookmark, executor = self.bookmark, self.request.executor
+        at_once = self._database.max_connections - 1 if executor else 1  # one connection is ours
+        with self._snapshot() as snapshot:
+            screen = self.request.screen if executor else None
+            job = Job(self.read, self.cutter, snapshot, screen, self._shared_folder())
+            with (
+                closing(Workers(job, executor)) as workers,
+                closing(self._walk(workers.start, bookmark.last, at_once)) as pieces,
+            ):
+                for last, written in pieces:
+                    names = [part_name(bookmark.parts + number) for number in range(len(written))]
+                    for part, name in zip(written, names, strict=True):
+                        workers.fetch(part, self.folder / name)
+                    bookmark.last, bookmark.parts = last, bookmark.parts + len(names)
+                    if not snapshot:
+                        bookmark.save(self.folder)
+                    for part, name in zip(written, names, strict=True):
+                        chunk = parts.read(self.folder, name)
+                        if snapshot:  # it ends with this process, so nothing could resume from here
+                            (self.folder / name).unlink()
+                        yield replace(chunk, screened=part.screened)
+
+    def _walk(
+        self, start: Callable[[Boundary, Boundary], Callable[[], T]], after: Boundary = None, at_once: int = 1
+    ) -> Generator[tuple[Boundary, T], None, None]:
+        """Each piece's end and outcome, in order. If one breaks off, the rest is cut anew from there."""
+        while True:
+            try:
+                with closing(self._outcomes(start, after, at_once)) as outcomes:
+                    for last, outcome in outcomes:
+                        self._pace.succeeded()
+                        after = last
+                        yield last, outcome
+                return
+            except SourceError as error:
+                self._pace.failed(error)
+
+    def _outcomes(
+        self, start: Callable[[Boundary, Boundary], Callable[[], T]], after: Boundary, at_once: int
+    ) -> Generator[tuple[Boundary, T], None, None]:
+        running: deque[tuple[Boundary, Callable[[], T]]] = deque()
+        is_cut = False
+        try:
+            while running or not is_cut:
+                while not is_cut and len(running) < at_once:
+                    last = self._boundary(after)
+                    running.append((last, start(after, last)))
+                    after, is_cut = last, last is None
+                last, outcome = running.popleft()
+                yield last, outcome()
+        except (Exception, GeneratorExit):
+            # Not every executor can stop a task. One left running would hold a connection and write parts.
+            for _, outcome in running:
+                with suppress(Exception):
+                    outcome()
+            raise
+
+    def _boundary(self, after: Boundary) -> Boundary:
+        if self._holder:  # an error here ends the snapshot, and so comes out of `_snapshot`
+            return self.cutter.boundary(self._holder, after, self._pace.size)
+        with self._database.connect(self._doing) as connection:
+            return self.cutter.boundary(connection, after, self._pace.size)
+
+    @contextmanager
+    def _snapshot(self) -> Iterator[str | None]:
+        if not self.in_one_snapshot:
+            yield None
+            return
+        # If several tables each held a connection while waiting for another, none might get it.
+        with self._database.snapshot_lock, self._database.connect(self._doing) as self._holder:
+            try:
+                yield self._database.dialect.export_snapshot(self._holder)
+            finally:
+                self._holder = None
+
+    def _survey(self, ask: Callable[[Selection], T]) -> list[T]:
+        """Ask about all the rows at once, or piece by piece if the source finds that too long."""
+        with suppress(Cancelled):
+            return [ask(self.cutter.rows)]
+        pieces = self._walk(lambda after, last: functools.partial(ask, self.cutter.piece(after, last)))
+        return [answer for _, answer in pieces]
+
+    def _measure(self, rows: Selection, names: Iterable[str]) -> None:
+        self._survey(lambda piece: self.read.reader.sized(piece, names))
+
+    def _shared_folder(self) -> Folder:
+        shared = self.request.executor and self.request.config.get(*SECTION, "shared_folder")
+        if not shared:
+            return Folder(str(self.folder / "arriving"))
+        # The same name on each run, so that what a killed run left there is removed by the next.
+        ours = hashlib.sha256(f"{platform.node()} {self.folder}".encode()).hexdigest()[:16]
+        return Folder(f"{str(shared).rstrip('/')}/sql-source-{ours}")
 
 
-def refuse_without_key(error: SourceError) -> SourceError:
-    return SourceError(
-        f"{error} It has no key or cursor by which to read it in pieces. Give it a primary_key, "
-        "or allow this login longer statements."
-    )
+class _Pace:
+    """The size of the next piece. It shrinks when the source cancels one, and slowly grows back."""
+
+    def __init__(self, size: int, retries: Retries) -> None:
+        self.size = self._usual = size
+        self._retries, self._smooth = retries, 0
+
+    def succeeded(self) -> None:
+        self._retries.used, self._smooth = 0, self._smooth + 1
+        if self._smooth % _GROW_AFTER == 0:
+            self.size = min(self._usual, 2 * self.size)
+
+    def failed(self, error: SourceError) -> None:
+        if not isinstance(error, Cancelled):
+            self._retries.wait(error)
+        elif self.size > 1:
+            self.size, self._smooth = max(1, self.size // 4), 0
+        else:
+            self._retries.wait(
+                Cancelled(f"{error} Even one row takes too long: index its key, or allow longer statements.")
+            )

@@ -17,15 +17,17 @@ from sql_source.core import naming
 from sql_source.core.config import Config, flag, running_script
 from sql_source.core.errors import ConfigError, DestinationError, SqlSourceError, unknown
 from sql_source.core.info import LoadInfo
-from sql_source.flow import package, reconcile, replay
+from sql_source.flow import last_run, package, reconcile, replay
 from sql_source.flow.data_feed import DataFeed
 from sql_source.flow.dataset import Dataset, SqlClient
 from sql_source.flow.hints import Contract, WriteDisposition
 from sql_source.flow.resource import Resource, Source
 from sql_source.flow.run import Run
+from sql_source.flow.schedule import within_interval
 from sql_source.flow.table_load import Context, TableLoad
 from sql_source.flow.table_names import table_names
 from sql_source.load import destinations, quarantine, state
+from sql_source.load.state import TableState
 from sql_source.load.store import Destination, Store
 from sql_source.report import archive, progress, slack
 
@@ -71,6 +73,7 @@ class Pipeline:
             pipelines_dir or config.folder / (config.get("pipelines_dir") or ".dlt/pipelines")
         ).resolve()
         self.progress = config.get("progress") or progress if progress == "auto" else progress
+        self.made_by: dict[str, Any] = {"script": script and last_run.portable(config, script)}
         self._extracted: list[Resource] = []
 
     def __repr__(self) -> str:
@@ -117,6 +120,8 @@ class Pipeline:
         options = {"refresh": _is_refresh(refresh), "executor": executor, "source_moved": source_moved}
         with self._running(atomic=atomic, dry_run=dry_run, **options) as run:
             run.load(resources)
+            if not dry_run:
+                last_run.save(self, run.info, self.by_table(resources, run.states))
             if refresh == "drop_sources" and not (dry_run or run.errors):
                 schemas = {resource.feed.origin[:2] for resource in resources}
                 others = [name for name in run.states if name not in run.info.tables]
@@ -147,6 +152,7 @@ class Pipeline:
             run.load(resources)
             for table in run.info.tables.values():
                 table.status = "extracted" if table.status == "checked" else table.status
+            last_run.save(self, run.info, self.by_table(resources, run.states))
         return run.info
 
     def normalize(self) -> None:
@@ -203,7 +209,7 @@ class Pipeline:
     def replay_quarantine(self, source: Any) -> LoadInfo:
         """Judge the quarantined rows again under the source's checks, and load those that pass now."""
         with self._running(replay.replay) as run:
-            tables = table_names(self._resources(source, None), run.states, self._spell)
+            tables = self.by_table(source, run.states)
             present = run.store.tables()
             run.load(
                 [
@@ -242,6 +248,10 @@ class Pipeline:
         """The destination, for a `with` block."""
         return closing(self.destination.open(self.pipeline_name, self.dataset_name, self.config, write=write))
 
+    def by_table(self, source: Any, states: dict[str, TableState]) -> dict[str, Resource]:
+        """The source's resources with their configured hints, by their tables' names in the destination."""
+        return table_names(self._resources(source, None), states, self._spell)
+
     @property
     def working_dir(self) -> Path:
         return self.pipelines_dir / self.pipeline_name / naming.file_name(self.dataset_name)
@@ -251,14 +261,14 @@ class Pipeline:
         return self.working_dir / "packages"
 
     def _resources(self, data: Any, table_name: str | None, **overrides: Any) -> list[Resource]:
-        resources = [resource.copy() for resource in _gather(data, table_name)]
+        resources = [resource.copy() for resource in gather(data, table_name)]
         if table_name and len(resources) > 1:
             raise ConfigError(
                 "table_name names one table, but there are several. Use .with_name(...) on each."
             )
         for resource in resources:
             hints = resource.hints.updated(table_name=table_name, **overrides)
-            resource.hints = hints.configured(self.config, resource.feed.origin.table)
+            resource.hints = within_interval(hints.configured(self.config, resource.feed.origin.table))
         return resources
 
     @contextmanager
@@ -298,7 +308,7 @@ class Pipeline:
 pipeline = Pipeline  # as dlt scripts spell it
 
 
-def _gather(data: Any, table_name: str | None) -> list[Resource]:
+def gather(data: Any, table_name: str | None) -> list[Resource]:
     def resources_of(item: Any) -> list[Resource] | None:
         if isinstance(item, Source):
             return list(item.resources.values())
@@ -315,7 +325,7 @@ def _gather(data: Any, table_name: str | None) -> list[Resource]:
     if isinstance(data, Iterable) and not (isinstance(data, str) or hasattr(data, "__arrow_c_stream__")):
         data = list(data)
         if not data or resources_of(data[0]) is not None:
-            return [resource for item in data for resource in _gather(item, None)]
+            return [resource for item in data for resource in gather(item, None)]
     if not table_name:
         raise ConfigError(
             "Pass a source from sql_database() or a resource from sql_table(). Rows in memory need a table_name."

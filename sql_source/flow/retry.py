@@ -6,7 +6,12 @@ import time
 from dataclasses import dataclass
 
 from sql_source.core.config import Config
+from sql_source.core.errors import SourceError
+from sql_source.core.info import count
+from sql_source.extract.database import Interrupted, Unreachable
 from sql_source.flow.hints import SECTION
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 30  # seconds
 
 
 @dataclass
@@ -18,12 +23,15 @@ class Retries:
     def configured(cls, config: Config) -> Retries:
         return cls(config.value(*SECTION, "retries", kind=int, default=5))
 
-    def wait(self, error: Exception) -> None:
-        """Pause before the next try, or raise the error if there are none left."""
-        if self.used >= self.allowed:
+    def wait(self, error: SourceError) -> None:
+        """Pause before the next try. Raises if another try cannot help, or if none is left."""
+        # A server that has just dropped us may be restarting. One that never answered is likely misnamed.
+        if not (isinstance(error, Interrupted) or (isinstance(error, Unreachable) and self.used)):
             raise error
-        time.sleep(min(0.2 * 2**self.used, 30))
+        if self.used >= self.allowed:
+            raise SourceError(
+                f"{error} Gave up after {count(self.used + 1, 'attempt')}. "
+                f"To allow more, set {'.'.join(SECTION)}.retries."
+            ) from None
+        time.sleep(min(_FIRST_PAUSE * 2**self.used, _LONGEST_PAUSE))
         self.used += 1
-
-    def reset(self) -> None:
-        self.used = 0

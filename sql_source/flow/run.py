@@ -83,6 +83,7 @@ class Run:
             name: r
             for name, r in tables.items()
             if r.hints.parallel and r.feed.max_parallel > 1 and not r.suite.tables()
+            if not self.context.executor  # its workers use the connections already
         }
         pool = ThreadPoolExecutor(
             max((r.feed.max_parallel for r in ahead.values()), default=1), "sql-source table"
@@ -148,7 +149,7 @@ class Run:
         if self._waiting and not self._dry_run:
             self._commit_or_fail(self._waiting)
         for load in self._waiting:
-            load.close(keep_pieces=self._dry_run or load.info.status != "loaded")
+            load.close(keep_pieces=load.info.status in ("failed", "skipped"))
             self.context.progress.finish(load.info)
         self._waiting, self._last_commit = [], time.monotonic()
 

@@ -3,31 +3,26 @@
 from __future__ import annotations
 
 import hashlib
-import marshal
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
 from sql_source.core import tagged
-from sql_source.core.chunk import Chunk
 from sql_source.core.config import flag
 from sql_source.extract import catalog
 from sql_source.extract.cursor import Cursor
-from sql_source.extract.database import Cancelled, Database, Interrupted
+from sql_source.extract.database import Database
 from sql_source.extract.reader import Reader, empty
 from sql_source.extract.selection import Selection
-from sql_source.extract.sizing import TooNarrow
-from sql_source.flow import piecewise
-from sql_source.flow.feed import Feed, Origin, Progress, ReadAgain, Reading, Request
+from sql_source.flow.bookmark import behaviour
+from sql_source.flow.course import Course
+from sql_source.flow.feed import Feed, Origin, Progress, Reading, Request
 from sql_source.flow.hints import SECTION, Hints
 from sql_source.flow.maps import Mapper
-from sql_source.flow.retry import Retries
+from sql_source.flow.sql_read import SqlRead
 from sql_source.load.plan import Plan
-
-_PIECE_ROWS = 100_000  # to begin with, if a cancelled read gave no rows to go by
 
 
 class SqlFeed(Feed):
@@ -42,9 +37,7 @@ class SqlFeed(Feed):
         """`select` reflects the table or query, when a run opens it."""
         self.database, self.origin = database, origin
         self._select, self._expect, self._forget = select, expect, forget
-        self._reader = Reader(database)
-        self._piece_rows: int | None = None  # set once one statement has proved too long
-        self._interruptions = 0
+        self._reader, self._course = Reader(database), Course()
 
     @property
     def max_parallel(self) -> int:
@@ -62,24 +55,28 @@ class SqlFeed(Feed):
         plan = hints.plan(replace(table.schema, key=chosen.key))
         # A mark holds only for the rows that it was taken on, loaded in the same way.
         identity = _digest(_rendered(table), plan.disposition, sorted(plan.key))
-        saved = (
-            request.progress
-            if request.progress.get("identity") == identity and plan.disposition != "replace"
-            else {}
-        )
+        continues = request.progress.get("identity") == identity and plan.disposition != "replace"
+        saved = request.progress if continues else {}
         rows, cursor = self._narrow(table, plan, request, saved)
-        read = _Read(reader, cursor, Mapper(hints, plan), set(chosen.names), request)
+        read = SqlRead(reader, cursor, Mapper(hints, plan), frozenset(chosen.names))
         wanted = read.columns if hints.steps or not (request.keys_only and plan.key) else set(plan.key)
         rows = rows.only({*wanted, *([plan.cursor] if plan.cursor else [])})
+
+        def fingerprint() -> str:
+            maps = [behaviour(step.fn) for step in hints.steps]
+            return _digest(self.origin, _rendered(rows), repr((rows.schema, chosen.names, plan, saved)), maps)
 
         def progress(marks: list[Any]) -> Progress:
             kept = request.progress if plan.may_be_stale else {"identity": identity}
             moved = {"cursor": cursor.advanced(marks)} if cursor and not plan.may_be_stale else {}
             return {**kept, **moved, "extents": reader.remembered()}
 
+        pieces = self._course.pieces(read, table, rows, request, fingerprint)
+        chunks = self._course.in_pieces(pieces) if pieces else self._course.at_once(read, rows, request)
         # Only the source can order text, so then the order of arrival tells which version is the newest.
-        plan = replace(plan, cursor=None) if cursor and not cursor.is_ordered_here and plan.merges else plan
-        return Reading(rows.schema, plan, self._chunks(read, rows, saved), progress)
+        if cursor and not cursor.is_ordered_here and plan.merges:
+            plan = replace(plan, cursor=None)
+        return Reading(rows.schema, plan, chunks, progress, is_in_order=not pieces)
 
     def query(self, sql: str) -> pa.Table:
         reader = Reader(self.database)
@@ -90,7 +87,7 @@ class SqlFeed(Feed):
 
     def close(self) -> None:
         self._forget()
-        self._reader, self._piece_rows, self._interruptions = Reader(self.database), None, 0
+        self._reader, self._course = Reader(self.database), Course()
         self.database.close()
 
     def _narrow(
@@ -109,87 +106,6 @@ class SqlFeed(Feed):
         )
         return replace(rows, schema=table.schema), cursor
 
-    def _chunks(self, read: _Read, rows: Selection, saved: Progress) -> Generator[Chunk, None, None]:
-        request, plan, cursor = read.request, read.mapper.plan, read.cursor
-        # A cursor can stand in for a key: a row that moves on between two pieces is a newer version.
-        key = (
-            plan.key
-            if plan.key and not rows.order
-            else [cursor.column.name]
-            if cursor and not rows.order
-            else []
-        )
-        folder = request.folder if key and rows.limit is None else None
-        done, size = (
-            None,
-            self._piece_rows or request.config.value(*SECTION, "piece_rows", kind=int, default=None),
-        )
-        if folder and (size or folder.exists()):
-            fingerprint = _digest(_rendered(rows), repr(saved), self.origin, _code(request.hints))
-            done = piecewise.Pieces.resume(folder, fingerprint)
-            if size and not done:
-                done = piecewise.Pieces(fingerprint, size, cursor.ask_mark(rows) if cursor else None)
-        if folder and done:
-            if cursor:
-                cursor.pin(done.ceiling)
-            retries = Retries.configured(request.config)
-            yield from piecewise.read(done, folder, self.database, rows, key, read.chunks, retries)
-            return
-        received = 0
-        try:
-            with closing(read.chunks(rows)) as chunks:
-                for chunk in chunks:
-                    received += chunk.rows_read
-                    yield chunk
-        except Interrupted as error:
-            self._interruptions += 1
-            if not folder and isinstance(error, Cancelled) and self._interruptions > 1:
-                raise piecewise.refuse_without_key(error) from None
-            if folder and (isinstance(error, Cancelled) or self._interruptions > 1):
-                self._piece_rows = received // 2 or _PIECE_ROWS
-                raise ReadAgain from None
-            raise
-
-
-class _Read:
-    """From a selection to mapped chunks, each with the cursor's mark."""
-
-    def __init__(
-        self, reader: Reader, cursor: Cursor | None, mapper: Mapper, columns: set[str], request: Request
-    ) -> None:
-        self.reader, self.cursor, self.mapper, self.columns, self.request = (
-            reader,
-            cursor,
-            mapper,
-            columns,
-            request,
-        )
-
-    def chunks(self, rows: Selection) -> Generator[Chunk, None, None]:
-        doubtful = None if self.request.can_restart else self.reader.database.dialect.doubtful(rows)
-        sized = self.reader.sized(rows, doubtful)
-        try:
-            with closing(self.reader.chunks(sized)) as chunks:
-                yield from self.mapper.apply(self._observed(chunks, sized))
-        except TooNarrow as error:
-            self.reader.widen(rows, error)
-            raise ReadAgain from None
-
-    def _observed(self, chunks: Iterator[Chunk], rows: Selection) -> Iterator[Chunk]:
-        is_empty = True
-        for chunk in chunks:
-            is_empty = False
-            yield self._without_excluded(self.cursor.observe(chunk) if self.cursor else chunk)
-        if is_empty:
-            yield self._without_excluded(Chunk(empty(rows.schema.columns), rows.schema.columns, 0))
-
-    def _without_excluded(self, chunk: Chunk) -> Chunk:
-        """The cursor's column is read even when the user leaves it out."""
-        if not self.cursor or (name := self.cursor.column.name) in self.columns:
-            return chunk
-        columns = tuple(column for column in chunk.columns if column.name != name)
-        return replace(chunk, data=chunk.data.drop_columns(name), columns=columns, has_cursor=False)
-
 
 def _rendered(selection: Selection) -> str:
     """The rows that a selection stands for, whichever columns they have today."""
@@ -197,15 +113,6 @@ def _rendered(selection: Selection) -> str:
         return ""
     compiled = selection.select(selection.source.c[0]).compile()
     return f"{compiled} {compiled.params}"
-
-
-def _code(hints: Hints) -> list[Any]:
-    codes = [getattr(step.fn, "__code__", None) for step in hints.steps]
-    return [
-        hints.included_columns,
-        hints.excluded_columns,
-        *(code and marshal.dumps(code, 2) for code in codes),
-    ]
 
 
 def _digest(*facts: Any) -> str:

@@ -24,11 +24,11 @@ from sql_source.core.config import Config
 from sql_source.core.errors import CheckFailed, ConfigError, SourceError
 from sql_source.core.info import LoadInfo, TableInfo, count
 from sql_source.core.schema import Column, TableSchema
-from sql_source.extract.database import Interrupted
 from sql_source.extract.reader import empty
 from sql_source.flow.feed import ReadAgain, Reading, Request
 from sql_source.flow.resource import Resource
 from sql_source.flow.retry import Retries
+from sql_source.flow.screening import EarlyScreen
 from sql_source.load import quarantine
 from sql_source.load.change import Change
 from sql_source.load.plan import Plan
@@ -105,7 +105,7 @@ class TableLoad:
                 return reading, self._stage(replace(reading, plan=replan(reading.plan)))
             except ReadAgain:
                 self._cleanup.close()
-            except Interrupted as error:
+            except SourceError as error:
                 self._cleanup.close()
                 retries.wait(error)
 
@@ -182,7 +182,10 @@ class TableLoad:
             with store.cursor() as db:
                 has_rows = not store.is_empty(db, self.name)  # if it was emptied by hand, read it all again
         progress = self.state.progress if has_rows else {}
-        return Request(self.resource.hints, context.config, progress, self._pieces, context.executor)
+        suite = self.resource.suite
+        is_screened = suite.expectations and not progress
+        screen = EarlyScreen(self.name, suite, context.spell, self.state.names) if is_screened else None
+        return Request(self.resource.hints, context.config, progress, self._pieces, context.executor, screen)
 
     def _refuse_other_origin(self) -> None:
         before, now = self.state.origin, self.resource.feed.origin
@@ -221,6 +224,8 @@ class TableLoad:
         stage.finish()
         change = Change(stage, self.name, self._final_plan(plan, stage, has_cursor), state, afresh=afresh)
         change.newest_versions()
+        if change.plan.order and not reading.is_in_order:
+            stage.sort(change.plan.order)
         return change
 
     def _fill(self, stage: Stage, reading: Reading, can_screen: bool) -> tuple[Chunk, bool]:
@@ -249,7 +254,9 @@ class TableLoad:
                         screens[columns] = Screen(
                             suite, TableSchema(self.name, columns), screening.enter_context(duck.calculator())
                         )
-                    if not screens[columns].add(chunk.data):
+                    if chunk.screened and chunk.screened.columns == columns:
+                        screens[columns].tally += chunk.screened.tally
+                    elif not screens[columns].add(chunk.data):
                         self._is_complete = False
                         break
         if len(screens) == 1 and self._is_complete:

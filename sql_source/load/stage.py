@@ -76,6 +76,10 @@ class Stage:
         self.name, self.rows = self.table(query)
         self.db.execute(f"DROP TABLE {old}")
 
+    def sort(self, order: Iterable[tuple[str, bool]]) -> None:
+        terms = (f"{quote(name)} {'DESC' if descending else 'ASC'} NULLS FIRST" for name, descending in order)
+        self.keep(f"FROM {self.name} ORDER BY {', '.join(terms)}")
+
     def retype(self, columns: Iterable[Column]) -> None:
         """Widen or add these columns."""
         changed = {column.name: column for column in columns}

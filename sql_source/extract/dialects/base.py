@@ -6,7 +6,7 @@ import datetime as dt
 import functools
 import itertools
 import sys
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
 
@@ -28,10 +28,25 @@ Trouble = Literal["transient", "cancelled"]
 
 UNSIZED = "?"  # starts a type that does not yet say what holds the values: they must be measured
 _MOST_ROWS_A_FETCH = 512
+_TYPES: dict[Any, str] = {
+    sa.Boolean: "BOOLEAN",
+    sa.SmallInteger: "SMALLINT",
+    sa.Integer: "BIGINT",
+    sa.Float: "DOUBLE",
+    sa.Date: "DATE",
+    sa.Interval: "INTERVAL",
+    sa.Uuid: "UUID",
+    sa.JSON: "JSON",
+    sa.String: "VARCHAR",
+    sa.LargeBinary | sa.BINARY | sa.VARBINARY: "BLOB",
+}
 
 
 class Dialect:
     default_port: int | None = None
+    own_types: Mapping[Any, str] = {}  # DuckDB's type for SQLAlchemy's classes, where it is not the usual one
+    shares_snapshots = False
+    indexes_row_comparisons = False  # whether `(a, b) > (1, 2)` can use an index
 
     # Connecting
 
@@ -53,7 +68,15 @@ class Dialect:
     # Types
 
     def table_names(self, connection: sa.Connection, schema: str | None) -> list[str]:
+        """The tables that a load of the whole schema takes."""
         return sa.inspect(connection).get_table_names(schema)
+
+    def view_names(self, connection: sa.Connection, schema: str | None) -> list[str]:
+        return sa.inspect(connection).get_view_names(schema)
+
+    def readable_names(self, connection: sa.Connection, schema: str | None) -> list[str]:
+        """All that can be asked for by name."""
+        return sa.inspect(connection).get_table_names(schema) + self.view_names(connection, schema)
 
     def reflect(self, connection: sa.Connection, metadata: sa.MetaData, names: list[str]) -> None:
         metadata.reflect(connection, only=names, views=True, resolve_fks=False)
@@ -66,13 +89,18 @@ class Dialect:
         return Column(str(column.name), self.column_type(column.type), "", declared, bool(column.nullable))
 
     def describe_query(self, connection: sa.Connection, query: str) -> list[sa.Column[Any]]:
-        """The columns of a SELECT. With no types to go by, they are all measured."""
-        names = connection.execute(sa.text(no_rows(query))).keys()
-        return [sa.Column(name) for name in names]
+        with connection.execute(sa.text(f"SELECT * FROM ({query}\n) q WHERE 1 = 0")) as result:
+            return self.describe_result(connection, result.cursor)
+
+    def describe_result(self, connection: sa.Connection, cursor: Any) -> list[sa.Column[Any]]:
+        """The columns of a driver's cursor. Those with no type to go by are measured."""
+        return [sa.Column(name) for name, *_ in cursor.description]
 
     def column_type(self, declared: sa.types.TypeEngine[Any]) -> str:
         if isinstance(declared, sa.TypeDecorator):
             return self.column_type(declared.impl_instance)
+        if own := lookup(self.own_types, declared):
+            return own
         if isinstance(declared, sa.Numeric) and not isinstance(declared, sa.Float):
             if declared.precision is None:
                 return UNSIZED
@@ -83,15 +111,19 @@ class Dialect:
             return types.TIMESTAMPTZ if declared.timezone else "TIMESTAMP"
         if isinstance(declared, sa.Time):
             return "VARCHAR" if declared.timezone else "TIME"
-        return next((type_ for family, type_ in _TYPES.items() if isinstance(declared, family)), UNSIZED)
+        return lookup(_TYPES, declared) or UNSIZED
 
     def measure(self, connection: sa.Connection, selection: Selection) -> dict[str, Extent]:
         """The extent of each column's values. Reads those columns in full."""
+        columns = selection.schema.columns
         extents = dict.fromkeys(selection.schema.names, Extent())
-        for rows in fetch(connection, selection.select(*map(raw, map(selection.column, extents)))):
-            for name, values in zip(selection.schema.names, zip(*rows, strict=True), strict=True):
-                extents[name] |= self.extent(values, selection.schema.column(name))
+        for rows in fetch(connection, select(selection, self.for_measuring)):
+            for column, values in zip(columns, zip(*rows, strict=True), strict=True):
+                extents[column.name] |= self.extent(values, column)
         return extents
+
+    def for_measuring(self, expression: Expression, column: Column) -> Expression:
+        return raw(expression)
 
     def extent(self, values: Sequence[Any], column: Column) -> Extent:
         return sizing.of_values(values)
@@ -118,8 +150,11 @@ class Dialect:
 
     def read_rows(self, connection: sa.Connection, selection: Selection) -> Blocks:
         """The generic reader: Python values from the driver."""
-        columns = selection.schema.columns
-        query = selection.select(*(self.for_rows(selection.column(c.name), c).label(None) for c in columns))
+        return self.fetch_blocks(connection, select(selection, self.for_rows), selection.schema.columns)
+
+    def fetch_blocks(
+        self, connection: sa.Connection, query: sa.Select[Any], columns: Sequence[Column]
+    ) -> Blocks:
         for rows in fetch(connection, query):
             yield functools.partial(self._to_arrays, rows, columns)
 
@@ -127,7 +162,7 @@ class Dialect:
         """What the generic reader selects for a column, so that the driver changes nothing."""
         if column.type == "JSON" and column.source_type:
             return sa.cast(expression, sa.Text)
-        return raw(expression) if isinstance(expression.type, sa.Numeric | sa.Enum) else expression
+        return raw(expression) if isinstance(expression.type, sa.Numeric | sa.Float | sa.Enum) else expression
 
     def to_array(self, values: Sequence[Any], column: Column) -> pa.Array:
         return fit.to_array(values, column.type)
@@ -143,9 +178,13 @@ class Dialect:
 
     def clock(self, connection: sa.Connection) -> tuple[dt.datetime, dt.datetime]:
         """The source's time: in UTC, and on its wall clock. Both are naive."""
-        now = dt.datetime.now(dt.timezone.utc).replace(tzinfo=None)
-        wall = connection.scalar(sa.select(sa.func.current_timestamp()))
-        return now, wall.replace(tzinfo=None) if isinstance(wall, dt.datetime) else now
+        utc, wall = connection.execute(sa.select(*(raw(value).label(None) for value in self.now()))).one()[:2]
+        utc = utc or dt.datetime.now(dt.timezone.utc).replace(tzinfo=None)
+        return utc, wall.replace(tzinfo=None) if isinstance(wall, dt.datetime) else utc
+
+    def now(self) -> tuple[Expression, Expression]:
+        """The SQL for `clock`. Standard SQL cannot ask for UTC, so our own clock stands in."""
+        return sa.null(), sa.func.current_timestamp()
 
     def compare(self, expression: Expression, column: Column, compare: Comparison, value: Any) -> Expression:
         """A condition on a cursor. A time is in UTC: aware for a zoned column, else naive."""
@@ -161,6 +200,23 @@ class Dialect:
         """Rows that have no usable cursor value."""
         return expression.is_(None) if column.nullable else sa.false()
 
+    # Pieces
+
+    def boundary(self, expression: Expression, column: Column) -> Expression:
+        """A key's value, in a form that `parameter` can send back unchanged."""
+        return raw(expression)
+
+    def export_snapshot(self, connection: sa.Connection) -> str | None:
+        """A name for what this connection sees. It holds for as long as the connection's transaction."""
+        return None
+
+    def join_snapshot(self, connection: sa.Connection, name: str) -> None:
+        """Make a new session see what an exported snapshot does."""
+
+    def pages(self, connection: sa.Connection, selection: Selection) -> tuple[int, float] | None:
+        """How many pages a table has, and about how many rows each holds, if it can be read by page."""
+        return None
+
     # Batches
 
     def date_part(self, part: str, expression: Expression, column: Column) -> Expression:
@@ -172,18 +228,15 @@ class Dialect:
         return self.for_rows(expression, column)
 
 
-_TYPES: dict[Any, str] = {
-    sa.Boolean: "BOOLEAN",
-    sa.SmallInteger: "SMALLINT",
-    sa.Integer: "BIGINT",
-    sa.Float: "DOUBLE",
-    sa.Date: "DATE",
-    sa.Interval: "INTERVAL",
-    sa.Uuid: "UUID",
-    sa.JSON: "JSON",
-    sa.String: "VARCHAR",
-    sa.LargeBinary | sa.BINARY | sa.VARBINARY: "BLOB",
-}
+def lookup(table: Mapping[Any, str], declared: sa.types.TypeEngine[Any]) -> str | None:
+    """The first entry for a class that this type belongs to."""
+    return next((type_ for family, type_ in table.items() if isinstance(declared, family)), None)
+
+
+def select(selection: Selection, spell: Callable[[Expression, Column], Expression]) -> sa.Select[Any]:
+    """The selection's query, with each column as `spell` gives it."""
+    columns = selection.schema.columns
+    return selection.select(*(spell(selection.column(c.name), c).label(None) for c in columns))
 
 
 def fetch(connection: sa.Connection, query: sa.Select[Any]) -> Iterator[list[Any]]:
@@ -208,11 +261,7 @@ def render(connection: sa.Connection, query: sa.Select[Any]) -> tuple[str, Any]:
     """A query as the driver takes it, for readers that go around SQLAlchemy's results."""
     state = query.compile(connection).construct_expanded_state()
     values = {
-        name: state.processors[name](value) if name in state.processors else value  # type: ignore[operator]
+        name: state.processors[name](value) if name in state.processors else value
         for name, value in state.parameters.items()
     }
     return state.statement, values if state.positiontup is None else [values[n] for n in state.positiontup]
-
-
-def no_rows(query: str) -> str:
-    return f"SELECT * FROM ({query}\n) q WHERE 1 = 0"

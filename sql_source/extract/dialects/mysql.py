@@ -9,13 +9,15 @@ from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 
 from sql_source.core import types
+from sql_source.core.errors import ConfigError
 from sql_source.core.schema import Column
 from sql_source.extract.dialects import mysql_packets, mysql_tls
-from sql_source.extract.dialects.base import Blocks, Dialect, Trouble, no_rows
+from sql_source.extract.dialects.base import Blocks, Dialect, Trouble, select
 from sql_source.extract.selection import Expression, Selection, bound, raw
 
 _SETTINGS = {
@@ -25,13 +27,11 @@ _SETTINGS = {
 }
 _CANCELLED = (1969, 3024)  # MariaDB's and MySQL's statement time-outs
 _TRANSIENT = (1040, 1053, 1205, 1213, 1317, 1412, 1927, 2006, 2013, 4031)
-_INTEGERS: dict[Any, str] = {
+_TYPES: dict[Any, str] = {
     mysql.TINYINT: "TINYINT",
     sa.SmallInteger: "SMALLINT",
     sa.BigInteger: "BIGINT",
     sa.Integer: "INTEGER",
-}
-_TYPES: dict[Any, str] = {
     sa.TIMESTAMP: types.TIMESTAMPTZ,
     sa.Time: "INTERVAL",  # it runs from -838:59:59 to 838:59:59
     mysql.YEAR: "SMALLINT",
@@ -47,21 +47,27 @@ _FIELD_TYPES: dict[int, Any] = {
     11: mysql.TIME,
     12: mysql.DATETIME,
     13: mysql.YEAR,
-    16: mysql.BIT,
     245: mysql.JSON,
-    246: mysql.DECIMAL,
 }
+_INTEGER_FIELDS, _BIT_FIELD, _DECIMAL_FIELD, _STRING_FIELDS = (1, 2, 3, 8, 9), 16, 246, range(249, 256)
+_UNSIGNED_FLAG, _BINARY_CHARSET = 32, 63
+_YEAR_ONE = {"DATE": -719_162, "TIMESTAMP": -719_162 * 86_400 * 10**6}  # as Arrow counts it
 
 
 class MySql(Dialect):
     default_port = 3306
+    own_types = _TYPES
 
     def create_engine(self, url: sa.URL, options: dict[str, Any]) -> sa.Engine:
         driver = url.drivername.partition("+")[2] or "pymysql"
         url = url.set(drivername=f"mysql+{driver}")
-        # Any narrower character set would turn what it lacks into "?".
-        defaults = {"charset": "utf8mb4", **({"program_name": "sql-source"} if driver == "pymysql" else {})}
-        return mysql_tls.create_engine(url.update_query_dict(defaults), options)
+        fixed = {"charset": "utf8mb4"}  # any narrower character set would turn what it lacks into "?"
+        if driver == "pymysql":
+            fixed["program_name"] = str(url.query.get("program_name", "sql-source"))
+            if url.password:  # it would send text as Latin-1, where MySQL's own client sends UTF-8
+                arguments = {"password": url.password.encode(), **options.get("connect_args", {})}
+                options = {**options, "connect_args": arguments}
+        return mysql_tls.create_engine(url.update_query_dict(fixed), options)
 
     @contextmanager
     def session(self, connection: sa.Connection) -> Iterator[None]:
@@ -80,45 +86,54 @@ class MySql(Dialect):
         code = error.args[0] if error.args else None
         return "cancelled" if code in _CANCELLED else "transient" if code in _TRANSIENT else None
 
-    def describe_query(self, connection: sa.Connection, query: str) -> list[sa.Column[Any]]:
-        description = connection.execute(sa.text(no_rows(query))).cursor.description
-        return [sa.Column(name, _FIELD_TYPES.get(code, sa.types.NullType)) for name, code, *_ in description]
+    def table_names(self, connection: sa.Connection, schema: str | None) -> list[str]:
+        return super().table_names(connection, _named(connection, schema))
+
+    def readable_names(self, connection: sa.Connection, schema: str | None) -> list[str]:
+        return super().readable_names(connection, _named(connection, schema))
+
+    def describe_result(self, connection: sa.Connection, cursor: Any) -> list[sa.Column[Any]]:
+        if connection.dialect.driver == "pymysql":  # it tells more than the standard description
+            return [sa.Column(field.name, _field_type(field)) for field in cursor._result.fields]
+        known = {**_FIELD_TYPES, _BIT_FIELD: mysql.BIT, _DECIMAL_FIELD: mysql.DECIMAL}
+        return [sa.Column(name, known.get(code, sa.types.NullType)) for name, code, *_ in cursor.description]
 
     def column_type(self, declared: sa.types.TypeEngine[Any]) -> str:
         if isinstance(declared, mysql.BIT):
             return "BOOLEAN" if declared.length == 1 else "UBIGINT"
-        if integer := next(
-            (type_ for family, type_ in _INTEGERS.items() if isinstance(declared, family)), None
-        ):
-            return f"U{integer}" if getattr(declared, "unsigned", False) else integer
-        own = next((type_ for family, type_ in _TYPES.items() if isinstance(declared, family)), None)
-        return own or super().column_type(declared)
+        found = super().column_type(declared)
+        return f"U{found}" if found in types.INTEGERS and getattr(declared, "unsigned", False) else found
 
     def read(self, connection: sa.Connection, selection: Selection) -> Blocks:
         if not mysql_packets.can_read(connection):
             return self.read_rows(connection, selection)
-        columns = selection.schema.columns
-        query = selection.select(*(_wire(selection.column(c.name), c).label(None) for c in columns))
-        return mysql_packets.read(connection, query)
+        return mysql_packets.read(connection, select(selection, _wire))
 
     def for_rows(self, expression: Expression, column: Column) -> Expression:
-        value = _wire(expression, column)
-        if column.type != "BLOB":
-            value = sa.cast(value, mysql.CHAR(charset="utf8mb4"))
-        return raw(sa.cast(value, sa.LargeBinary))
+        # Not CAST, which quietly cuts a value off at max_allowed_packet.
+        value = raw(_wire(expression, column))
+        for charset in ("binary",) if column.type == "BLOB" else ("utf8mb4", "binary"):
+            value = raw(sa.func.convert(value.op("USING")(sa.literal_column(charset))))
+        return value
 
     def convert(self, values: pa.Array, column: Column) -> pa.Array:
         if column.type == types.TIMESTAMPTZ:  # the session is in UTC, and prints no offset
             return super().convert(values, Column(column.name, "TIMESTAMP")).cast(types.to_arrow(column.type))
-        return super().convert(values, column)
+        converted = super().convert(values, column)
+        if column.type in _YEAR_ONE and (pc.min(converted).value or 0) < _YEAR_ONE[column.type]:
+            # A year of 0000 stands for an unknown one, and not for 1 BC.
+            return pc.if_else(pc.starts_with(values, "0000"), None, converted)
+        return converted
 
-    def clock(self, connection: sa.Connection) -> tuple[dt.datetime, dt.datetime]:
-        query = "SELECT UTC_TIMESTAMP(6), CONVERT_TZ(UTC_TIMESTAMP(6), '+00:00', @@global.time_zone)"
-        utc, wall = connection.exec_driver_sql(query).one()
-        return utc, wall or utc
+    def now(self) -> tuple[Expression, Expression]:
+        utc = sa.func.utc_timestamp(sa.literal_column("6"))
+        return utc, sa.func.convert_tz(utc, "+00:00", sa.literal_column("@@global.time_zone"))
 
     def parameter(self, value: Any) -> Expression:
         return bound(value.replace(tzinfo=None) if isinstance(value, dt.datetime) else value)
+
+    def boundary(self, expression: Expression, column: Column) -> Expression:
+        return raw(sa.func.concat(expression) if column.type == "INTERVAL" else _wire(expression, column))
 
     def is_missing(self, expression: Expression, column: Column) -> Expression:
         missing = super().is_missing(expression, column)
@@ -127,6 +142,26 @@ class MySql(Dialect):
     def date_part(self, part: str, expression: Expression, column: Column) -> Expression:
         number = getattr(sa.func, "weekofyear" if part == "week" else part)(sa.func.timestamp(expression))
         return sa.case((sa.func.to_days(expression).is_not(None), number))  # a zero date has no day
+
+
+def _named(connection: sa.Connection, schema: str | None) -> str:
+    if name := schema or connection.dialect.default_schema_name:
+        return name
+    raise ConfigError("The URL names no database. End it with /name, or pass schema.")
+
+
+def _field_type(field: Any) -> Any:
+    """The type of a query's column, from PyMySQL's description of it."""
+    code, unsigned = field.type_code, bool(field.flags & _UNSIGNED_FLAG)
+    if code in _INTEGER_FIELDS:  # the stated size of a computed number is only an estimate
+        return mysql.BIGINT(unsigned=unsigned)
+    if code == _DECIMAL_FIELD:  # the length counts the sign and the point
+        return mysql.DECIMAL(field.length - (not unsigned) - bool(field.scale), field.scale)
+    if code == _BIT_FIELD:
+        return mysql.BIT(field.length)
+    if code in _STRING_FIELDS:
+        return sa.BLOB if field.charsetnr == _BINARY_CHARSET else sa.TEXT
+    return _FIELD_TYPES.get(code, sa.types.NullType)
 
 
 def _wire(expression: Expression, column: Column) -> Expression:
