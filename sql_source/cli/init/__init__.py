@@ -1,0 +1,151 @@
+"""`sql-source init`: write a project that runs as it is, or add what one lacks."""
+
+from __future__ import annotations
+
+import os
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from sql_source.cli import explore, places, survey, terminal
+from sql_source.cli.init import notebooks, questions, requirements
+from sql_source.cli.init.project import Project
+from sql_source.cli.init.questions import Answers
+from sql_source.cli.outcome import GOOD, Outcome
+from sql_source.cli.places import SCRIPT
+from sql_source.core.errors import ConfigError, SqlSourceError
+from sql_source.core.info import count
+from sql_source.explore.context import DataContext
+from sql_source.explore.datasources import FileDatasource
+from sql_source.extract.database import Database
+from sql_source.report.slack import WEBHOOK
+
+_SAMPLE = 10_000  # rows of each table
+_IGNORED = (
+    ".dlt/secrets.toml",
+    ".dlt/pipelines/",
+    "uncommitted/",
+    "*.duckdb",
+    "*.duckdb.wal",
+    "__pycache__/",
+)
+
+
+def init(args: Namespace) -> Outcome:
+    project = Project(Path(os.environ.get("DLT_PROJECT_DIR") or ".").expanduser().resolve())
+    answers = questions.answers(args, project)
+    # The source is read before anything is written, so that a mistyped URL leaves nothing behind.
+    data, proposals = _survey(answers, project) if answers.credentials else ({}, {})
+    if answers.folder and not FileDatasource("", {"folder": answers.folder}).add_file_asset("any").files():
+        raise ConfigError(f"{answers.folder} holds no CSV, JSON Lines or Parquet files. Name another folder.")
+
+    project.ignore(_IGNORED)
+    _configure(project, answers)
+    if answers.folder:
+        files = DataContext(project.folder).get_datasource(answers.name)
+        data = {name: files.get_asset(name) for name in answers.tables or files.get_asset_names()}
+    names_tables = bool(answers.tables or project.warnings)
+    script = project.render("script.py", **vars(answers), proposals=proposals, names_tables=names_tables)
+    if not project.add(SCRIPT, script) and data:
+        project.notes.append(
+            f"{SCRIPT} was there already. For one made for this source, delete it and rerun."
+        )
+    project.add("requirements.txt", requirements.text(answers))
+    project.add("expectations/.gitkeep", "")
+    project.add("uncommitted/.gitignore", "*\n")
+    for name, text in notebooks.texts(project, answers, next(iter(data), "orders")).items():
+        project.add(f"notebooks/{name}.ipynb", text)
+    suites = _propose_suites(project, data) if answers.profile else []
+    docs = DataContext(project.folder).build_data_docs()["local_site"] if answers.docs else None
+    return _outcome(project, answers, proposals, suites, docs)
+
+
+def _survey(answers: Answers, project: Project) -> tuple[dict[str, Any], dict[str, survey.Proposal]]:
+    """Each table's rows, and how it is best loaded."""
+    database = Database.of(answers.credentials)
+    tables, refused = survey.tables(database, answers.schema, answers.tables)
+    if refused and not tables:
+        raise next(iter(refused.values()))
+    if not tables:
+        raise ConfigError(f"{database} has no tables. Check the database in the URL, or give --schema.")
+    project.warnings += [f"{name} is left out. {error}" for name, error in refused.items()]
+    indexes = survey.indexes(database, answers.schema, list(tables))
+    return tables, {name: survey.propose(rows.schema, indexes.get(name, [])) for name, rows in tables.items()}
+
+
+def _configure(project: Project, answers: Answers) -> None:
+    config, secrets = ".dlt/config.toml", ".dlt/secrets.toml"
+    project.add(config, project.render("config.toml", **vars(answers)))
+    project.add(secrets, project.render("secrets.toml", **vars(answers)), mode=0o600)
+    project.set(config, ("destination_name",), answers.destination)
+    project.set(secrets, (WEBHOOK,), answers.slack_webhook)
+    project.set(secrets, places.CREDENTIALS, answers.url)
+    context = DataContext(project.folder)
+    if answers.name in context.list_datasource_names():
+        return
+    if answers.folder:
+        context.add_files(answers.name, answers.folder)
+    elif answers.credentials:
+        infer = (
+            {"schema": answers.schema, "include_schema_name": False} if answers.schema else {"views": True}
+        )
+        reference = "${" + ".".join(places.CREDENTIALS) + "}"
+        project.set(config, ("datasources", answers.name), {"credentials": reference, "infer": infer})
+
+
+def _propose_suites(project: Project, data: dict[str, Any]) -> list[str]:
+    config, written = project.config, []
+    for name, rows in data.items():
+        if (file := explore.suite_file(config, name)).exists():
+            continue
+        if terminal.can_ask():
+            terminal.say(f"Profiling {terminal.one_line(name)}")
+        try:
+            explore.profiled(config, name, rows, _SAMPLE).suite.save(file)
+            written.append(file.relative_to(project.folder).as_posix())
+        except SqlSourceError as error:
+            project.warnings.append(f"{name} has no proposed checks. {error}")
+    return written
+
+
+def _outcome(
+    project: Project,
+    answers: Answers,
+    proposals: dict[str, survey.Proposal],
+    suites: list[str],
+    docs: str | None,
+) -> Outcome:
+    rows = [(name, each.cursor, ", ".join(each.key) or None, each.reason) for name, each in proposals.items()]
+    changes = [f"  {what:<8}{name}" for name, what in project.changes.items()]
+    if suites:
+        changes.append(
+            f"  {'created':<8}{count(len(suites), 'suite')} in expectations/. "
+            'A check only warns, until you change its "severity" to "critical".'
+        )
+    steps = [
+        "pip install -r requirements.txt",
+        f"python {SCRIPT}",
+        f"sql-source pipeline {answers.name} show",
+    ]
+    if answers.destination not in ("duckdb", "sqlite") and not project.config.get(
+        "destination", answers.destination
+    ):
+        steps.insert(0, f"fill in [destination.{answers.destination}] in .dlt/secrets.toml")
+    parts = [
+        terminal.table(("table", "cursor", "key", "why"), rows) if rows else "",
+        "\n".join([f"In {project.folder}:", *changes]),
+        "\n".join([*project.warnings, *project.notes, *([f"Data Docs: {docs}"] if docs else [])]),
+        "\n  ".join(["Next:", *steps, "sql-source docs --open"]),
+        "To write checks of your own: jupyter lab notebooks/create_expectations.ipynb",
+    ]
+    facts = {
+        "pipeline_name": answers.name,
+        "files": {**project.changes, **dict.fromkeys(suites, "created")},
+        "tables": {
+            name: {"cursor": p.cursor, "key": p.key, "reason": p.reason} for name, p in proposals.items()
+        },
+        "warnings": project.warnings,
+        "notes": project.notes,
+        "docs": docs,
+    }
+    return Outcome("\n\n".join(filter(None, parts)), facts, GOOD, bool(project.warnings))

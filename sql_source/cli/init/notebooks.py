@@ -1,0 +1,36 @@
+"""The two notebooks, from templates in which `# %%` starts a cell and `# %% [markdown]` one of prose."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from sql_source.cli.explore import suite_file
+from sql_source.cli.init.project import Project
+from sql_source.cli.init.questions import Answers
+
+_KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+
+
+def texts(project: Project, answers: Answers, table: str) -> dict[str, str]:
+    suite = suite_file(project.config, table).stem
+    return {
+        name: _notebook(project.render(name, **vars(answers), table=table, suite=suite))
+        for name in ("create_expectations", "integrate_validation_into_pipeline")
+    }
+
+
+def _notebook(text: str) -> str:
+    cells = []
+    for number, cell in enumerate(re.split(r"^# %%", text, flags=re.MULTILINE)[1:]):
+        kind, _, source = cell.partition("\n")
+        code: dict[str, Any] = {"cell_type": "code", "execution_count": None, "outputs": []}
+        common: dict[str, Any] = {
+            "id": f"cell-{number}",
+            "metadata": {},
+            "source": source.strip().splitlines(keepends=True),
+        }
+        cells.append(({"cell_type": "markdown"} if kind else code) | common)
+    notebook = {"cells": cells, "metadata": {"kernelspec": _KERNEL}, "nbformat": 4, "nbformat_minor": 5}
+    return json.dumps(notebook, indent=1, ensure_ascii=False) + "\n"

@@ -1,0 +1,86 @@
+"""A project's files, which `init` may add to and never overwrites."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import tomlkit
+
+from sql_source.cli.terminal import one_line
+from sql_source.core.config import Config, read_toml
+
+
+class Project:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.changes: dict[str, str] = {}  # by file: created, updated or kept
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+        self._templates = jinja2.Environment(
+            loader=jinja2.PackageLoader(__package__),
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            keep_trailing_newline=True,
+        )
+        # A user's text reaches a template through one of these, so it cannot end a string or a comment.
+        self._templates.filters.update(literal=_literal, comment=one_line)
+
+    @property
+    def config(self) -> Config:
+        return Config(self.folder)
+
+    def render(self, template: str, **values: Any) -> str:
+        return self._templates.get_template(f"{template}.jinja").render(values)
+
+    def add(self, name: str, text: str, mode: int = 0o666) -> bool:
+        file = self.folder / name
+        if file.exists() or file.is_symlink():
+            self.changes[name] = "kept"
+            return False
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch(mode)
+        file.write_text(text, encoding="utf-8")
+        self.changes[name] = "created"
+        return True
+
+    def ignore(self, patterns: Iterable[str]) -> None:
+        self.add(".gitignore", "")
+        text = (self.folder / ".gitignore").read_text(encoding="utf-8", errors="replace")
+        if missing := [pattern for pattern in patterns if pattern not in text.splitlines()]:
+            with (self.folder / ".gitignore").open("a", encoding="utf-8") as file:
+                file.write("\n" * bool(text) + "".join(f"{pattern}\n" for pattern in missing))
+            self._updated(".gitignore")
+
+    def set(self, name: str, path: tuple[str, ...], value: Any) -> None:
+        """Add a setting to a TOML file, unless it has one there."""
+        if not value:
+            return
+        file = self.folder / name
+        table = document = read_toml(file)
+        missing = list(path)
+        while missing and missing[0] in table:
+            table = table[missing.pop(0)]
+        if not missing:
+            if table != value:
+                self.notes.append(f"{name} has its own {'.'.join(path)}, which was kept.")
+            return
+        for key in reversed(missing[1:]):
+            value = {key: value}
+        table[missing[0]] = value
+        if file == self.config.secrets_file:
+            file.chmod(0o600)
+        file.write_text(tomlkit.dumps(document), encoding="utf-8")
+        self._updated(name)
+
+    def _updated(self, name: str) -> None:
+        if self.changes[name] == "kept":
+            self.changes[name] = "updated"
+
+
+def _literal(value: str | list[str]) -> str:
+    """Text, or a list of texts, in Python."""
+    return one_line(json.dumps(value, ensure_ascii=False))

@@ -1,0 +1,69 @@
+"""`sql-source pipeline NAME quarantine`: show or export the rows that checks kept out."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from sql_source.cli import places, status
+from sql_source.cli.outcome import GOOD, Outcome
+from sql_source.core import duck, types
+from sql_source.core.errors import ConfigError, DestinationError
+from sql_source.core.info import count
+from sql_source.core.schema import Column
+from sql_source.load.quarantine import FAILED, SUFFIX
+from sql_source.load.store import Store
+
+_FORMULA = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet runs a cell that starts with one
+
+
+def quarantine(args: Namespace) -> Outcome:
+    if args.output and Path(args.output).suffix.lower() not in (".csv", ".parquet"):
+        raise ConfigError("--output takes a file whose name ends in .csv or .parquet.")
+    with places.opened(args) as (_, store, states), store.cursor() as db:
+        kept = {name: rows for name in states if (rows := status.row_count(store, db, name + SUFFIX))}
+        if not kept:
+            return Outcome(
+                f"No rows are in quarantine{', so no file was written' * bool(args.output)}.", {"tables": {}}
+            )
+        if args.output:
+            return _export(store, db, kept, Path(args.output))
+        tables = {name: _summary(db, store.relation(name + SUFFIX), kept[name], args.rows) for name in kept}
+    parts = []
+    for name, table in tables.items():
+        parts += [f"{name}: {count(table['rows'], 'row')} in quarantine"]
+        parts += [f"  {rows:,} failed {check}" for check, rows in table["failed"].items()]
+        parts += ["", status.sample_table(table["sample"]), ""] if table["sample"] else []
+    return Outcome("\n".join(parts).rstrip(), {"tables": tables}, GOOD, has_warnings=True)
+
+
+def _summary(db: duck.Connection, relation: str, rows: int, shown: int) -> dict[str, Any]:
+    reasons = f"SELECT name, count(*) FROM (SELECT unnest({FAILED.name}) AS name FROM {relation}) GROUP BY 1"
+    failed = dict(duck.rows(db, f"{reasons} ORDER BY 2 DESC, 1"))
+    return {"rows": rows, "failed": failed, "sample": status.sample(db, relation, shown)}
+
+
+def _export(store: Store, db: duck.Connection, kept: dict[str, int], file: Path) -> Outcome:
+    if len(kept) > 1:
+        raise ConfigError(f"A file holds one table's rows. Name one of: {', '.join(kept)}.")
+    ((name, rows),) = kept.items()
+    kind, columns = file.suffix[1:].lower(), store.tables()[name.lower() + SUFFIX].columns
+    listed = ", ".join(map(_as_plain_text, columns)) if kind == "csv" else "*"
+    query = f"SELECT {listed} FROM {store.relation(name + SUFFIX)}"
+    try:
+        db.execute(f"COPY ({query}) TO {duck.literal(str(file.resolve()))} (FORMAT {kind})")
+    except duckdb.IOException as error:
+        raise DestinationError(f"{error}. Choose a folder that you may write to.") from None
+    facts = {"tables": {name: {"rows": rows}}, "output": str(file)}
+    return Outcome(f"Wrote {count(rows, 'row')} of {name}'s quarantine to {file}.", facts, GOOD, True)
+
+
+def _as_plain_text(column: Column) -> str:
+    value, heading = duck.quote(column.name), "'" * column.name.startswith(_FORMULA) + column.name
+    if not types.is_number(column.type):
+        value = f"{value}::VARCHAR"
+        value = f"CASE WHEN {value}[1] IN {duck.literal(_FORMULA)} THEN '''' || {value} ELSE {value} END"
+    return f"{value} AS {duck.quote(heading)}"

@@ -1,0 +1,80 @@
+"""A note of where a pipeline last loaded, and through what, so that the command line can find both again."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sql_source.core.config import Config
+from sql_source.core.info import LoadInfo
+from sql_source.flow.resource import Resource
+from sql_source.load import destinations
+from sql_source.report import archive
+
+if TYPE_CHECKING:
+    from sql_source.flow.pipeline import Pipeline
+
+FOLDER = Path("uncommitted", "pipelines")
+
+
+@dataclass(frozen=True)
+class LastRun:
+    """It holds no secret. Paths in the project are relative, so a copy of it never reaches the original."""
+
+    destination: str  # its name, or "" for one of the user's own making
+    location: str
+    dataset_name: str
+    pipelines_dir: str
+    tables: dict[str, dict[str, Any]] = field(default_factory=dict)  # each with its `made_by` and `rules`
+
+
+def names(config: Config) -> list[str]:
+    return sorted(file.stem for file in (config.folder / FOLDER).glob("*.json"))
+
+
+def read(config: Config, name: str) -> LastRun | None:
+    try:
+        return LastRun(**json.loads((config.folder / FOLDER / f"{name}.json").read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return None
+
+
+def save(pipeline: Pipeline, info: LoadInfo, resources: Mapping[str, Resource]) -> None:
+    config, name = pipeline.config, pipeline.pipeline_name
+    kinds = (kind for kind, made in destinations.BY_NAME.items() if made is type(pipeline.destination))
+    place = next(kinds, ""), portable(config, info.destination), pipeline.dataset_name
+    before = read(config, name)
+    is_same_place = before and (before.destination, before.location, before.dataset_name) == place
+    tables = before.tables if before and is_same_place else {}
+    for table, resource in resources.items():
+        is_backfill = getattr(resource.hints.incremental, "end_value", None) is not None
+        if table not in tables or (info.tables[table].status in ("loaded", "extracted") and not is_backfill):
+            tables[table] = {"made_by": pipeline.made_by, "rules": rules(resource)}
+    note = LastRun(*place, portable(config, pipeline.pipelines_dir), tables)
+    with suppress(OSError):  # a project that is read-only can still load
+        archive.write(config, FOLDER / f"{name}.json", json.dumps(asdict(note)))
+
+
+def rules(resource: Resource) -> list[str]:
+    """The names of all that stands between the source's rows and the table."""
+    hints = resource.hints
+    steps = [(getattr(fn, "__name__", type(fn).__name__), is_filter) for fn, is_filter in hints.steps]
+    checks = [f"{each.type}({', '.join(map(str, each.columns))})" for each in resource.suite.expectations]
+    return [
+        *(f"the {'filter' if is_filter else 'map'} {name}" for name, is_filter in steps),
+        *(f"the exclusion of {column}" for column in hints.excluded_columns or ()),
+        *(
+            [f"only the columns {', '.join(sorted(hints.included_columns))}"]
+            if hints.included_columns
+            else []
+        ),
+        *(f"the check {name}" for name in [*checks, *(hook.name for hook in resource.hooks)]),
+    ]
+
+
+def portable(config: Config, place: str | Path) -> str:
+    return str(place).replace(f"{config.folder}/", "./", 1)
