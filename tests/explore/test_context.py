@@ -134,11 +134,13 @@ table = "orders"  # all of them
 chunk_size = 10
 
 [datasources.other]
-folder = "in"
+folder = '''in
+[old]'''
 """)
     comments = ["# Our project", "# the demo", "# all of them", "# How we load"]
     context.add_sql("shop", demo.shop()).get_asset("sales").add_splitter_year("created_at")
     context.get_datasource("shop").add_table_asset("people", "customers")
+    assert "# How we load\n[sources.sql_database]" in CONFIG.read_text()
     assert all(comment in CONFIG.read_text() for comment in comments)
     assert len(gx.get_context().get_datasource("shop").get_asset("sales").batches(year=2025)) == 1
 
