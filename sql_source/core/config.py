@@ -15,7 +15,7 @@ from sql_source.core.errors import ConfigError
 
 T = TypeVar("T")
 
-_REFERENCE = re.compile(r"\$\{([A-Za-z_][\w.]*)\}")
+_REFERENCE = re.compile(r"\$\{([A-Za-z_][\w.]*)\}|\$(\$\{)")  # $${ stands for a plain ${
 
 
 def project_folder() -> Path:
@@ -31,6 +31,12 @@ def project_folder() -> Path:
             if (folder / ".dlt").is_dir() and (folder != Path.home() or folder == start):
                 return folder
     return Path.cwd()
+
+
+def locate(path: str) -> Path:
+    """A file that a setting names: from the working directory if it is there, else from the project."""
+    given = Path(path).expanduser()
+    return (given if given.exists() else project_folder() / given).resolve()
 
 
 def running_script() -> Path | None:
@@ -119,9 +125,9 @@ class Config:
             return {key: self._expand(item, seen) for key, item in value.items()}
         if not isinstance(value, str):
             return value
-        if whole := _REFERENCE.fullmatch(value):
+        if (whole := _REFERENCE.fullmatch(value)) and whole[1]:
             return read(whole[1])
-        return _REFERENCE.sub(lambda match: str(read(match[1])), value)
+        return _REFERENCE.sub(lambda match: match[2] or str(read(match[1])), value)
 
     @cached_property
     def _environment(self) -> dict[str, str]:
@@ -129,7 +135,9 @@ class Config:
 
     @cached_property
     def _nested_variables(self) -> list[str]:
-        return [key for key, value in self._environment.items() if "__" in key and value]
+        """An empty variable counts as unset, but a blank TLS option asks for TLS."""
+        found = self._environment.items()
+        return [key for key, value in found if "__" in key and (value or "__QUERY__SSL" in key)]
 
     @cached_property
     def _documents(self) -> list[Any]:

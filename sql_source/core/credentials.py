@@ -104,14 +104,18 @@ def _parse(text: str) -> URL:
         )
     # SQLAlchemy drops blank options, but a blank `ssl_ca=` asks for TLS.
     options = parse_qsl(text.partition("?")[2], keep_blank_values=True)
-    blank = {key: "" for key, value in options if not value and key.startswith("ssl")}
+    blank = {key: "" for key, value in options if not value and key.lower().startswith("ssl")}
     return url.set(password=password).update_query_dict(blank)
 
 
 def _assemble(parts: dict[str, Any]) -> URL:
+    query = parts.pop("query", {})
+    if not isinstance(query, Mapping):
+        raise ConfigError('The query in the credentials must be a table, such as {sslmode = "require"}.')
     if "url" in parts:
-        base = _parse(parts.pop("url"))
-        parts = {**{name: getattr(base, name) for name in _FIELDS}, **parts}
+        base = to_url(parts.pop("url"))
+        parts = {**{name: getattr(base, name) for name in _FIELDS if name != "query"}, **parts}
+        query = {**base.query, **query}
     for name in parts.keys() - set(_FIELDS):
         raise unknown("credentials field", name, _FIELDS)
     if not parts.get("drivername"):
@@ -119,7 +123,6 @@ def _assemble(parts: dict[str, Any]) -> URL:
     port = parts.pop("port", None)
     if port and not str(port).isdigit():
         raise ConfigError("The port in the credentials must be a number, such as 5432.")
-    query = parts.pop("query", {})
     return URL.create(
         port=int(port) if port else None,
         query={key: value if isinstance(value, tuple) else str(value) for key, value in query.items()},

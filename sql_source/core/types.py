@@ -26,7 +26,7 @@ MOMENTS = {
     "TIMESTAMP WITH TIME ZONE": pa.timestamp("us", "UTC"),
 }
 TIMESTAMPTZ = "TIMESTAMP WITH TIME ZONE"
-_NATIVE = {
+NATIVE = {
     **INTEGERS,
     **FLOATS,
     **MOMENTS,
@@ -63,8 +63,8 @@ def is_number(type_: str) -> bool:
 
 def to_arrow(type_: str) -> pa.DataType:
     """How a chunk holds this type. Those that Arrow lacks, such as UUID and JSON, travel as text."""
-    if type_ in _NATIVE:
-        return _NATIVE[type_]
+    if type_ in NATIVE:
+        return NATIVE[type_]
     if type_.endswith("[]"):
         return pa.list_(to_arrow(type_[:-2]))
     if size := digits(type_):
@@ -94,12 +94,12 @@ def from_arrow(type_: pa.DataType) -> str:
         "BLOB": lambda t: is_.is_large_binary(t) or is_.is_fixed_size_binary(t) or is_.is_binary_view(t),
     }
     found = [name for name, test in families.items() if test(type_)]
-    found += [name for name, native in _NATIVE.items() if native == type_]
+    found += [name for name, native in NATIVE.items() if native == type_]
     return found[0] if found else "VARCHAR"
 
 
 def unions(a: str, b: str) -> list[str]:
-    """Types that may hold the values of both, best first. The last always does; the others depend on the data."""
+    """Types that may hold the values of both, best first. Only the last does whatever the data."""
     pair = {a, b}
     if len(pair) == 1:
         return [a]

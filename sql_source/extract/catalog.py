@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from sql_source.core.errors import ConfigError, unknown
+from sql_source.core.errors import ConfigError, SourceError, unknown
 from sql_source.core.schema import TableSchema
 from sql_source.extract.database import Database
 from sql_source.extract.dialects.base import UNSIZED
@@ -22,13 +22,13 @@ def table_names(database: Database, schema: str | None, views: bool = False) -> 
         names = database.dialect.table_names(connection, schema)
         if not names and schema and schema not in (schemas := sa.inspect(connection).get_schema_names()):
             raise unknown("schema", schema, schemas, str(database))
-        return sorted(names + (_view_names(connection, schema) if views else []))
+        return sorted(names + (database.dialect.view_names(connection, schema) if views else []))
 
 
 def resolve(database: Database, schema: str | None, wanted: Iterable[str]) -> list[str]:
     """The source's own spelling of each table or view. Another letter case is accepted."""
     with database.connect("list its tables") as connection:
-        known = sa.inspect(connection).get_table_names(schema) + _view_names(connection, schema)
+        known = database.dialect.readable_names(connection, schema)
     exact = set(known)
 
     def spell(name: str) -> str:
@@ -45,7 +45,12 @@ def reflect(database: Database, schema: str | None, names: list[str]) -> dict[st
     metadata = sa.MetaData(schema=schema)
     with database.connect(f"describe {', '.join(names[:3])}") as connection, _unknown_types_allowed():
         database.dialect.reflect(connection, metadata, names)
-    return {table.name: table for table in metadata.tables.values()}
+    tables = {table.name: table for table in metadata.tables.values()}
+    if missing := set(names) - tables.keys():  # SQLAlchemy only warns
+        raise SourceError(
+            f"Source {database}: could not describe {min(missing)}. Check that it can be queried."
+        )
+    return tables
 
 
 def retype(table: sa.Table, adapter: Callable[[Any], Any]) -> None:
@@ -81,9 +86,21 @@ def select_statement(database: Database, name: str, statement: Any) -> Selection
         text = statement.compile(dialect=plain, compile_kwargs={"literal_binds": True})
         return select_query(database, name, str(text))
     source = statement.subquery("q")
-    pairs = zip(source.c, statement.selected_columns, strict=True)
-    columns = [sa.Column(c.name, c.type, info=getattr(original, "info", {})) for c, original in pairs]
-    return _selection(database, source, name, columns, ())
+    with (
+        database.connect(f"run the query for {name}") as connection,
+        connection.execute(sa.select(source).where(sa.false())) as result,
+    ):
+        reported = database.dialect.describe_result(connection, result.cursor)
+    return _selection(
+        database, source, name, list(map(_column, source.c, statement.selected_columns, reported)), ()
+    )
+
+
+def _column(selected: Any, original: Any, reported: sa.Column[Any]) -> sa.Column[Any]:
+    """SQLAlchemy only guesses the type of a computed value, so the database's word comes first."""
+    if isinstance(original, sa.Column) or isinstance(reported.type, sa.types.NullType):
+        return sa.Column(selected.name, selected.type, info=getattr(original, "info", {}))
+    return sa.Column(selected.name, reported.type, info=reported.info)
 
 
 def _selection(
@@ -94,15 +111,6 @@ def _selection(
     described = tuple(database.dialect.describe(database.engine.dialect, column) for column in columns)
     unsized = frozenset(column.name for column in described if column.type.startswith(UNSIZED))
     return Selection(source, TableSchema(str(name), described, key), unsized)
-
-
-def _view_names(connection: sa.Connection, schema: str | None) -> list[str]:
-    inspector = sa.inspect(connection)
-    names = inspector.get_view_names(schema)
-    if connection.dialect.name == "postgresql":
-        names += inspector.get_materialized_view_names(schema)
-        names += inspector.get_foreign_table_names(schema)  # type: ignore[attr-defined]
-    return names
 
 
 @contextmanager

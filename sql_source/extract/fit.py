@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import datetime as dt
 import json
-import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sql_source.core import duck, types
+from sql_source.extract.sizing import without_exponents
 
 _CANNOT_CONVERT = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError, OverflowError)
 _LONGEST_INTERVAL_HOURS = 2_562_000  # Arrow counts an interval's time in 64 bits of nanoseconds
+_OFFSET = r"(Z|[-+]\d\d(:?\d\d){0,2})"
 
 
 def fit(values: pa.Array, type_: str) -> pa.Array:
@@ -25,11 +27,11 @@ def fit(values: pa.Array, type_: str) -> pa.Array:
     if pa.types.is_binary(values.type) and type_ != "BLOB":
         values = _decode(values)
     if type_ in ("JSON", "UUID"):
-        return _parse(values.cast(target), type_)
+        return _validate(values.cast(target), type_)
     if values.type == target:
         return values
     if type_.endswith("[]"):
-        return _fit_lists(values, type_)
+        return fit_lists(values, type_, lambda items: fit(items, type_[:-2]))
     with suppress(*_CANNOT_CONVERT):
         fitted = values.cast(target)
         if _cast_is_exact(values, fitted):
@@ -37,15 +39,34 @@ def fit(values: pa.Array, type_: str) -> pa.Array:
     return _parse(values.cast(pa.string()), type_)
 
 
+def fit_lists(values: pa.Array, type_: str, fit_items: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """Lists, or JSON arrays as text. A list with an unfit item is unfit as a whole."""
+    if not pa.types.is_nested(values.type):
+        as_text = "VARCHAR" + "[]" * type_.count("[")
+        values = _compute(f"TRY_CAST(TRY_CAST(v AS JSON) AS {as_text})", fit(values, "VARCHAR"))
+    values = pa.concat_arrays([values.cast(pa.list_(values.type.value_type))])  # undoes any slicing
+    items = fit_items(values.values)
+    missing = values.is_null()
+    if items.null_count > values.values.null_count:
+        lost = pc.and_(items.is_null(), values.values.is_valid())
+        spoiled = pc.list_parent_indices(values).filter(lost)
+        missing = pc.or_(missing, pc.is_in(pa.array(range(len(values))), spoiled))
+    return pa.ListArray.from_arrays(values.offsets, items, mask=missing)
+
+
 def to_array(values: Sequence[Any], type_: str) -> pa.Array:
     """Python values, ready for `fit`: in the column's type if they plainly belong to it, else as text."""
     kinds = set(map(type, values)) - {type(None)}
-    if kinds <= {python_type(type_)}:
+    # Arrow would wrap a long decimal around, and bend a list's items to fit.
+    if kinds <= {python_type(type_)} - {Decimal, list}:
         with suppress(*_CANNOT_CONVERT, UnicodeError):
             return pa.array(values, pa.float64() if type_ == "FLOAT" else types.to_arrow(type_))
     if kinds <= {str}:
         with suppress(UnicodeError):
             return pa.array(values, pa.string())
+    if kinds <= {int, float, Decimal}:
+        spell = to_text if Decimal in kinds and type_ == "VARCHAR" else str
+        return pa.array([None if value is None else spell(value) for value in values], pa.string())
     return pa.array([None if value is None else _to_bytes(value) for value in values], pa.binary())
 
 
@@ -66,6 +87,8 @@ def natural(values: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, str]:
 
 
 def python_type(type_: str) -> type:
+    if type_.endswith("[]"):
+        return list
     if type_ in types.INTEGERS:
         return int
     if type_ in types.FLOATS:
@@ -79,8 +102,8 @@ def python_type(type_: str) -> type:
 
 def to_text(value: Any) -> str:
     match value:
-        case bytes():
-            return value.decode(errors="backslashreplace")
+        case bytes() | bytearray() | memoryview():
+            return bytes(value).decode(errors="backslashreplace")
         case dict() | list() | tuple():
             return json.dumps(value, ensure_ascii=False, default=to_text)
         case Decimal():
@@ -93,7 +116,7 @@ def to_text(value: Any) -> str:
 def _to_bytes(value: Any) -> bytes:
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
-    return (str(value) if isinstance(value, uuid.UUID) else to_text(value)).encode(errors="surrogateescape")
+    return to_text(value).encode(errors="surrogateescape")
 
 
 def _decode(values: pa.Array) -> pa.Array:
@@ -111,50 +134,67 @@ def _decode(values: pa.Array) -> pa.Array:
 def _cast_is_exact(values: pa.Array, fitted: pa.Array) -> bool:
     """Arrow's safe cast refuses most losses. These are the ones that it lets through."""
     if pa.types.is_floating(values.type):
-        same = pc.or_(pc.equal(fitted.cast(values.type), values), pc.is_nan(values))
-        return bool(pc.all(same, min_count=0).as_py())
-    if pa.types.is_string(values.type) and pa.types.is_integer(fitted.type):
-        text = (values.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
-        return b"x" not in text and b"X" not in text  # it reads "0x1F" as 31
+        return _all(pc.or_(pc.equal(fitted.cast(values.type), values), pc.is_nan(values)))
+    if not pa.types.is_string(values.type):
+        return not pa.types.is_boolean(fitted.type) or _all(pc.equal(fitted.cast(values.type), values))
+    if pa.types.is_integer(fitted.type):
+        return not _has_letters(values)  # it reads "0x1F" as 31
+    if pa.types.is_decimal(fitted.type):
+        # It reckons in 128 bits, and wraps around. A wrapped number is nowhere near the real one.
+        longest = pc.max(pc.binary_length(values)).as_py() or 0
+        if _has_letters(values) or longest + fitted.type.scale > types.MAX_DIGITS:
+            real, read = values.cast(pa.float64()), fitted.cast(pa.float64())
+            errors = pc.abs(pc.divide(pc.subtract(real, read), real))  # NaN for a zero, which max skips
+            return _all(pc.is_finite(real)) and not (pc.max(errors).as_py() or 0) > 1e-9
     return True
+
+
+def _has_letters(text: pa.Array) -> bool:
+    return bool(np.frombuffer(text.buffers()[2] or b"", np.uint8).max(initial=0) > ord("9"))
+
+
+def _validate(text: pa.Array, type_: str) -> pa.Array:
+    is_valid = _compute("json_valid(v)" if type_ == "JSON" else "TRY_CAST(v AS UUID) IS NOT NULL", text)
+    return text if _all(is_valid) else pc.if_else(is_valid, text, pa.nulls(len(text), text.type))
 
 
 def _parse(text: pa.Array, type_: str) -> pa.Array:
     """DuckDB reads more spellings than Arrow, such as `infinity`. It also rounds, so a pattern guards it."""
-    value, guard = "v", "true"
-    if type_ in ("JSON", "UUID"):
-        valid = "json_valid(v)" if type_ == "JSON" else "TRY_CAST(v AS UUID) IS NOT NULL"
-        is_valid = duck.compute(valid, v=text).column(0).combine_chunks()
-        all_valid = pc.all(is_valid, min_count=0).as_py()
-        return text if all_valid else pc.if_else(is_valid, text, pa.nulls(len(text), text.type))
+    value, guard = "v", f"regexp_full_match(v, '{_exact_spellings(type_)}')"
     if type_ == "FLOAT":
         guard = "TRY_CAST(v AS FLOAT) = TRY_CAST(v AS DOUBLE) OR TRY_CAST(v AS FLOAT)::VARCHAR = v"
-    elif type_ == "DOUBLE":
-        guard = r"regexp_full_match(v, '(?i)[-+]?([\d.]+(e[-+]?\d+)?|inf|infinity|nan)')"
-    elif type_ != "BOOLEAN" and (size := types.digits(type_)):
-        guard = rf"regexp_full_match(v, '[-+]?\d+(\.\d{{0,{size[1]}}}0*)?')"
-    elif type_ in types.MOMENTS or type_ == "TIME":
+    elif type_.startswith("DECIMAL"):
+        text = without_exponents(text)
+    elif type_ in types.MOMENTS:
         value = r"regexp_replace(v, '^(\d+-\d+-\d+)(.*) BC$', '\1 (BC)\2')"
-        finer = r"[ T].*[1-9]" if type_ == "DATE" else rf"\.\d{{{9 if type_.endswith('_NS') else 6}}}0*[1-9]"
-        guard = f"NOT regexp_matches(v, '{finer}')"
+        if type_ == "TIMESTAMP":  # a plain cast drops an offset, which changes the instant
+            in_utc = f"CAST(CAST({value} AS TIMESTAMPTZ) AS TIMESTAMP)"
+            value = f"if(regexp_matches(v, ':.*[-+]'), {in_utc}, CAST({value} AS TIMESTAMP))"
     elif type_ == "INTERVAL":
         value = "replace(v, '+', '')"
         guard = f"abs(date_part('hour', TRY_CAST({value} AS INTERVAL))) < {_LONGEST_INTERVAL_HOURS}"
-    parsed = duck.compute(f"CASE WHEN {guard} THEN TRY(CAST({value} AS {type_})) END", v=text)
-    return parsed.column(0).combine_chunks().cast(types.to_arrow(type_))
+    parsed = _compute(f"CASE WHEN {guard} THEN TRY(CAST({value} AS {type_})) END", text)
+    return parsed.cast(types.to_arrow(type_))
 
 
-def _fit_lists(values: pa.Array, type_: str) -> pa.Array:
-    """Lists, or JSON arrays as text. A list with an unfit item is unfit as a whole."""
-    if pa.types.is_string(values.type):
-        as_text = "VARCHAR" + "[]" * type_.count("[")
-        parsed = duck.compute(f"TRY_CAST(TRY_CAST(v AS JSON) AS {as_text})", v=values)
-        values = parsed.column(0).combine_chunks()
-    values = pa.concat_arrays([values.cast(pa.list_(values.type.value_type))])  # undoes any slicing
-    items = fit(values.values, type_[:-2])
-    missing = values.is_null()
-    if items.null_count > values.values.null_count:
-        lost = pc.and_(items.is_null(), values.values.is_valid())
-        spoiled = pc.list_parent_indices(values).filter(lost)
-        missing = pc.or_(missing, pc.is_in(pa.array(range(len(values))), spoiled))
-    return pa.ListArray.from_arrays(values.offsets, items, mask=missing)
+def _exact_spellings(type_: str) -> str:
+    """A pattern for the text that DuckDB casts to this type without dropping or guessing anything."""
+    time = rf"\d\d?:\d\d(:\d\d(\.\d{{1,{9 if type_.endswith('_NS') else 6}}}0*)?)?"
+    if type_ in types.INTEGERS:
+        return r"[-+]?\d+"
+    if type_ == "DOUBLE":
+        return r"(?i)[-+]?([\d.]+(e[-+]?\d+)?|inf|infinity|nan)"
+    if type_.startswith("DECIMAL"):
+        return rf"[-+]?\d*(\.\d{{0,{types.to_arrow(type_).scale}}}0*)?"
+    if type_ in types.MOMENTS:
+        time = {"DATE": r"00:00(:00(\.0+)?)?", "TIMESTAMP_NS": time}.get(type_, f"{time}{_OFFSET}?")
+        return rf"-?infinity|\d{{4,}}-\d\d-\d\d( \(BC\))?([ T]{time})?( BC)?"
+    return time if type_ == "TIME" else ".*"
+
+
+def _compute(expression: str, values: pa.Array) -> pa.Array:
+    return duck.compute(expression, v=values).column(0).combine_chunks()
+
+
+def _all(flags: pa.Array) -> bool:
+    return bool(pc.all(flags, min_count=0).as_py())

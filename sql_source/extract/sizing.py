@@ -7,7 +7,7 @@ is measured, so the type never depends on where a chunk happens to end.
 from __future__ import annotations
 
 import datetime as dt
-import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -19,6 +19,18 @@ import pyarrow.compute as pc
 from sql_source.core import types
 
 _EXACT_IN_A_DOUBLE = 2**53
+_EXPONENT = r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d{1,3}$"
+
+# Kinds that are not types: they mark whole numbers that the type in their name cannot hold.
+BEYOND_DOUBLE, BEYOND_BIGINT = "beyond DOUBLE", "beyond BIGINT"
+_NUMBERS = frozenset({"BIGINT", "DOUBLE", "DECIMAL", BEYOND_DOUBLE, BEYOND_BIGINT})
+_OTHERS: dict[Any, str] = {
+    bool: "BOOLEAN",
+    bytes | bytearray | memoryview: "BLOB",
+    dt.date: "DATE",
+    dt.timedelta: "INTERVAL",
+    dict | list | tuple: "JSON",
+}
 
 
 class TooNarrow(Exception):
@@ -43,63 +55,63 @@ class Extent:
         return types.decimal(types.MAX_DIGITS - scale, scale) if fits else "VARCHAR"
 
     def number_type(self) -> str:
-        if "DECIMAL" in self.kinds or {"DOUBLE", "HUGEINT"} <= self.kinds:
+        if self.kinds & {"DECIMAL", BEYOND_BIGINT} or self.kinds >= {"DOUBLE", BEYOND_DOUBLE}:
             return self.exact_type()
-        if "DOUBLE" in self.kinds:
-            return "DOUBLE"
-        return "BIGINT" if "UHUGEINT" not in self.kinds else self.exact_type()
+        return "DOUBLE" if "DOUBLE" in self.kinds else "BIGINT"
 
     def any_type(self) -> str:
         """The type for a column that may hold anything."""
-        numbers = self.kinds & {"BIGINT", "HUGEINT", "UHUGEINT", "DOUBLE", "DECIMAL"}
+        numbers = self.kinds & _NUMBERS
         found = [*sorted(self.kinds - numbers), *([self.number_type()] if numbers else [])] or ["VARCHAR"]
         if set(found) == {"DATE", "TIMESTAMP"}:
             return "TIMESTAMP"
         return found[0] if len(found) == 1 else "BLOB" if "BLOB" in found else "VARCHAR"
 
 
-def of_numerals(text: pa.Array) -> Extent:
-    """The digits in plain decimal numerals. Words such as NaN have none."""
-    parts = pc.extract_regex(text, r"^-?0*(?P<whole>\d*)\.?(?P<scale>\d*?)0*$")
-    whole, scale = (pc.max(pc.binary_length(part)).as_py() or 0 for part in parts.flatten())
-    return Extent(frozenset(["DECIMAL"]), whole, scale)
-
-
 def of_values(values: Sequence[Any]) -> Extent:
     """The extent of Python values."""
     extent = Extent()
-    classes = set(map(type, values)) - {type(None)}
-    for kind in classes:
-        alike = [value for value in values if type(value) is kind]
-        if issubclass(kind, int) and kind is not bool:
-            low, high = min(alike), max(alike)
-            largest = max(-low, high)
-            kinds = {"BIGINT", "HUGEINT"} if largest > _EXACT_IN_A_DOUBLE else {"BIGINT"}
-            if low < -(2**63) or high >= 2**63:
-                kinds.add("UHUGEINT")
-            extent |= Extent(frozenset(kinds), len(str(largest)))
-        elif issubclass(kind, float | Decimal):
-            numerals = [
-                f"{Decimal(str(v)):f}" for v in set(alike) if isinstance(v, Decimal) or math.isfinite(v)
-            ]
-            size = of_numerals(pa.array(numerals, pa.string()))
-            extent |= Extent(
-                frozenset(["DOUBLE" if issubclass(kind, float) else "DECIMAL"]), size.whole, size.scale
-            )
-        elif issubclass(kind, dt.datetime):
-            extent |= Extent(frozenset(types.TIMESTAMPTZ if v.tzinfo else "TIMESTAMP" for v in alike))
-        else:
-            extent |= Extent(
-                frozenset([next((t for k, t in _OTHERS.items() if issubclass(kind, k)), "VARCHAR")])
-            )
+    for kind in set(map(type, values)) - {type(None)}:
+        extent |= _of_alike([value for value in values if type(value) is kind])
     return extent
 
 
-_OTHERS: dict[Any, str] = {
-    bool: "BOOLEAN",
-    bytes | bytearray | memoryview: "BLOB",
-    dt.date: "DATE",
-    dt.time: "TIME",
-    dt.timedelta: "INTERVAL",
-    dict | list | tuple: "JSON",
-}
+def without_exponents(text: pa.Array) -> pa.Array:
+    """Numerals such as 1e-07, written out in full. Other text stays as it is."""
+    if not pc.any(pc.match_substring_regex(text, _EXPONENT)).as_py():
+        return text
+    has_exponent = re.compile(_EXPONENT, re.ASCII).fullmatch
+    return pa.array(f"{Decimal(v):f}" if v and has_exponent(v) else v for v in text.to_pylist())
+
+
+def _of_alike(values: list[Any]) -> Extent:
+    match values[0]:
+        case int() if not isinstance(values[0], bool):
+            return _of_integers(min(values), max(values))
+        case float():
+            return _of_numerals("DOUBLE", pa.array(values, pa.float64()).cast(pa.string()))
+        case Decimal():
+            return _of_numerals("DECIMAL", pa.array(map(str, values), pa.string()))
+        case dt.datetime():
+            return Extent(frozenset(types.TIMESTAMPTZ if value.tzinfo else "TIMESTAMP" for value in values))
+        case dt.time():
+            return Extent(frozenset("VARCHAR" if value.tzinfo else "TIME" for value in values))
+    known = (type_ for family, type_ in _OTHERS.items() if isinstance(values[0], family))
+    return Extent(frozenset([next(known, "VARCHAR")]))
+
+
+def _of_integers(low: int, high: int) -> Extent:
+    largest = max(-low, high)
+    kinds = {
+        "BIGINT": True,
+        BEYOND_DOUBLE: largest > _EXACT_IN_A_DOUBLE,
+        BEYOND_BIGINT: low < -(2**63) or high >= 2**63,
+    }
+    return Extent(frozenset(kind for kind, is_seen in kinds.items() if is_seen), len(str(largest)))
+
+
+def _of_numerals(kind: str, text: pa.Array) -> Extent:
+    """Words such as NaN have no digits."""
+    parts = pc.extract_regex(without_exponents(text), r"^-?0*(?P<whole>\d*)\.?(?P<scale>\d*?)0*$")
+    whole, scale = (pc.max(pc.binary_length(part)).as_py() or 0 for part in parts.flatten())
+    return Extent(frozenset([kind]), whole, scale)

@@ -19,7 +19,7 @@ from sql_source.flow.hints import Hints
 
 @dataclass
 class Reflection:
-    """The tables of one schema. Those that a run `expects` are reflected together, when the first is needed."""
+    """The tables of one schema. Those that a run expects are reflected together, on first need."""
 
     database: Database
     schema: str | None = None

@@ -106,7 +106,7 @@ def sql_table(
     Args:
         table: The table's name. With `query`, the name to load it as.
         incremental: The cursor, from `incremental(...)`.
-        write_disposition: "replace", "append" or "merge". By default, what keeps the copy equal to the source.
+        write_disposition: "replace", "append" or "merge". By default, what keeps the copy true.
         primary_key: The key, if not the table's own.
         included_columns: Read only these.
         excluded_columns: Read all but these.
@@ -166,7 +166,8 @@ class _Settings:
         if (found := self.get("credentials", lambda value: value, credentials)) is None:
             path = (*SECTION, "credentials")
             raise ConfigError(
-                f"No credentials for the source database were found. We looked at:\n{self._config.places(*path)}\n"
+                "No credentials for the source database were found. We looked at:\n"
+                f"{self._config.places(*path)}\n"
                 f"Set {variable(path)}, or write this in {self._config.secrets_file}:\n"
                 f'  {".".join(path)} = "postgresql://user:password@host:5432/database"'
             )

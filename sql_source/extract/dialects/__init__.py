@@ -12,6 +12,9 @@ _MODULES = {
     "mysql": "mysql",
     "mariadb": "mysql",
     "sqlite": "sqlite",
+    "duckdb": "duckdb",
+    "mssql": "sql_server",
+    "oracle": "oracle",
 }
 
 

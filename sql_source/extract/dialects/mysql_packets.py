@@ -85,7 +85,10 @@ def _read_long_row(socket: Any, data: bytearray, start: int) -> None:
 
 
 def _receive(read: Any, size: int) -> bytes:
-    received: bytes = read(size)
+    try:
+        received: bytes = read(size)
+    except OSError as error:  # of TLS too
+        raise ConnectionResetError(f"the connection broke in the middle of the rows: {error}") from None
     if not received:
         raise ConnectionResetError("the server closed the connection in the middle of the rows")
     return received

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import ssl
-from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
-from sql_source.core.config import flag, project_folder
+from sql_source.core.config import flag, locate
 from sql_source.core.errors import ConfigError, SourceError, unknown
 
 _OPTIONS = (
@@ -19,8 +18,8 @@ _MODES = ("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
 
 
 def create_engine(url: sa.URL, options: dict[str, Any]) -> sa.Engine:
-    given = [key for key in url.query if key.startswith("ssl")]
-    tls = {key.replace("-", "_").replace("sslmode", "ssl_mode"): str(url.query[key]) for key in given}
+    given = [key for key in url.query if key.lower().startswith("ssl")]
+    tls = {key.lower().replace("-", "_").replace("sslmode", "ssl_mode"): str(url.query[key]) for key in given}
     mode = _mode(tls)
     arguments = options.get("connect_args", {})
     is_required = mode not in ("DISABLED", "PREFERRED")
@@ -63,9 +62,8 @@ def _context(tls: dict[str, str], mode: str) -> ssl.SSLContext:
     def path(option: str) -> str | None:
         if not tls.get(option):
             return None
-        for candidate in (project_folder() / tls[option], Path.cwd() / tls[option]):
-            if candidate.exists():
-                return str(candidate)
+        if (found := locate(tls[option])).exists():
+            return str(found)
         raise ConfigError(f"{option} names {tls[option]}, which does not exist. Give the file's full path.")
 
     try:
@@ -77,6 +75,7 @@ def _context(tls: dict[str, str], mode: str) -> ssl.SSLContext:
     except OSError as error:
         raise ConfigError(f"The TLS files cannot be used: {error}. They must be in PEM format.") from None
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # the certificates that MySQL generates fail it
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # ssl_ca may be the server's own certificate
     context.check_hostname = mode == "VERIFY_IDENTITY"
     context.verify_mode = ssl.CERT_NONE if mode == "REQUIRED" else ssl.CERT_REQUIRED
     return context

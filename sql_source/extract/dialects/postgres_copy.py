@@ -17,14 +17,17 @@ from sql_source.core.schema import Column
 from sql_source.extract.dialects.base import Block, Blocks, render
 
 
-def read(connection: sa.Connection, query: sa.Select[Any], columns: Sequence[Column]) -> Blocks:
+def read(
+    connection: sa.Connection, query: sa.Select[Any], columns: Sequence[Column], encoding: str
+) -> Blocks:
     driver: Any = connection.connection.driver_connection
     select, parameters = render(connection, query)
-    statement = f"COPY ({select}\n) TO STDOUT (FORMAT csv, ENCODING 'UTF8')"
+    statement = f"COPY ({select}\n) TO STDOUT (FORMAT csv, ENCODING '{encoding}')"
+    text = pa.string() if encoding == "UTF8" else pa.binary()
 
     def copy(put: Callable[[Block], None]) -> None:
         # The driver writes a row at a time. A buffer written in C keeps Python out of that loop.
-        sink = _WholeRows(lambda rows: put(functools.partial(_parse, rows, columns)))
+        sink = _WholeRows(lambda rows: put(functools.partial(_parse, rows, columns, text)))
         with io.BufferedWriter(sink, CHUNK_BYTES) as buffer, driver.cursor() as cursor:
             try:
                 if connection.dialect.driver == "psycopg2":
@@ -59,13 +62,11 @@ class _WholeRows(io.RawIOBase):
         return len(data)
 
 
-def _parse(rows: bytes, columns: Sequence[Column]) -> list[pa.Array]:
+def _parse(rows: bytes, columns: Sequence[Column], text: pa.DataType) -> list[pa.Array]:
     try:
-        return _read_csv(
-            rows, [types.to_arrow(c.type) if _arrow_reads(c.type) else pa.string() for c in columns]
-        )
+        return _read_csv(rows, [types.to_arrow(c.type) if _arrow_reads(c.type) else text for c in columns])
     except pa.ArrowInvalid:  # such as `infinity` in a date, which `fit` takes from here
-        return _read_csv(rows, [pa.string()] * len(columns))
+        return _read_csv(rows, [text] * len(columns))
 
 
 def _arrow_reads(type_: str) -> bool:

@@ -10,14 +10,13 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from decimal import Decimal
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
 
 from sql_source.core import types
-from sql_source.core.config import project_folder
+from sql_source.core.config import locate
 from sql_source.core.errors import SourceError
 from sql_source.core.schema import Column
 from sql_source.extract import fit, sizing
@@ -47,7 +46,7 @@ class Sqlite(Dialect):
         """Open the file read-only, so that a wrong path is an error and not a new, empty database."""
         arguments = {"check_same_thread": False, "timeout": 30, **options.get("connect_args", {})}
         if "uri" not in url.query:
-            path = locate(url)
+            path = locate(url.database or ":memory:")
             if not path.is_file():
                 raise SourceError(
                     f"There is no SQLite file at {path}. Write sqlite:///relative.db or sqlite:////absolute.db."
@@ -76,6 +75,10 @@ class Sqlite(Dialect):
 
     def trouble(self, error: BaseException) -> Trouble | None:
         return "transient" if "is locked" in str(error) else None
+
+    def readable_names(self, connection: sa.Connection, schema: str | None) -> list[str]:
+        tables = sa.inspect(connection).get_table_names(schema, sqlite_include_internal=True)
+        return [*tables, *self.view_names(connection, schema), "sqlite_master"]
 
     def describe(self, sql: sa.Dialect, column: sa.Column[Any]) -> Column:
         declared = column.info.get("declared")
@@ -117,6 +120,8 @@ class Sqlite(Dialect):
             return declared if fits else extent.number_type() if wider == "VARCHAR" else wider
         if declared == UNSIZED:
             return extent.number_type() if re.match("NUM|DEC", column.source_type) else extent.any_type()
+        if declared == "DOUBLE" and sizing.BEYOND_DOUBLE in extent.kinds:  # which only a view can hold
+            return extent.exact_type()
         return extent.number_type() if declared in ("BIGINT", "BOOLEAN") and has_numbers else declared
 
     def doubtful(self, selection: Selection) -> frozenset[str]:
@@ -136,15 +141,16 @@ class Sqlite(Dialect):
         return sqlite_columns.read(connection, selection, self)
 
     def for_rows(self, expression: Expression, column: Column) -> Expression:
-        return raw(expression)
+        # A plus changes no value, but hides the declared type from converters that a user's Engine may have.
+        return raw(sa.UnaryExpression(expression, operator=sa.sql.operators.custom_op("+")))
+
+    for_measuring = for_rows
 
     def to_array(self, values: Sequence[Any], column: Column) -> pa.Array:
         if column.type == "DOUBLE" and int in set(map(type, values)):
             if any(type(value) is int and float(value) != value for value in values):
                 raise sizing.TooNarrow(column.name)
             values = [float(value) if type(value) is int else value for value in values]
-        elif column.type.startswith("DECIMAL"):
-            values = [Decimal(repr(value)) if type(value) is float else value for value in values]
         return super().to_array(values, column)
 
     def convert(self, values: pa.Array, column: Column) -> pa.Array:
@@ -173,12 +179,6 @@ class Sqlite(Dialect):
 
     def verbatim(self, expression: Expression, column: Column) -> Expression:
         return raw(expression).collate("BINARY")
-
-
-def locate(url: sa.URL) -> Path:
-    """A relative path is tried from the working directory, and then from the project folder."""
-    path = Path(url.database or ":memory:").expanduser()
-    return (path if path.exists() else project_folder() / path).resolve()
 
 
 def _md5(text: str | None) -> str | None:

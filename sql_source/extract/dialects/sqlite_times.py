@@ -23,10 +23,12 @@ _DAY = 86_400 * _SECOND
 _EPOCH = dt.datetime(1970, 1, 1)
 _UNITS = {"DATE": _DAY, "TIMESTAMP": 1000, types.TIMESTAMPTZ: 1000, "TIMESTAMP_NS": 1}
 _ISO = re.compile(
-    r"(\d{4})-(\d\d)-(\d\d)(?:[ Tt](\d\d):(\d\d)(?::(\d\d)(?:\.(\d{1,9})0*)?)?)?"
+    r"(\d{4})-(\d\d)-(\d\d)(?:[ Tt](\d\d)(?::(\d\d)(?::(\d\d)(?:\.(\d{1,9})0*)?)?)?)?"
     r" ?(?:[Zz]|UTC|([-+])(\d\d):?(\d\d)?)?",
     re.ASCII,
 )
+# Such a number may be a date without its dashes, or Unix time. We do not guess.
+_COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{6})?")
 # A number's size tells its unit: (from, up to, nanoseconds in the unit, its value in 1970).
 _JULIAN = (1_721_425, 5_373_485, _DAY, Decimal("2440587.5"))
 _SCALES = (
@@ -47,12 +49,12 @@ def nanoseconds(value: Any) -> int | None:
             seconds = (dt.datetime(*map(int, fields)) - _EPOCH) // dt.timedelta(seconds=1)  # type: ignore[arg-type]
             offset = (int(hours) * 60 + int(minutes)) * (-60 if sign == "-" else 60)
             return (seconds - offset) * _SECOND + int(fraction.ljust(9, "0"))
-    elif re.fullmatch(r"-?\d+(\.\d+)?", text, re.ASCII):
+    elif re.fullmatch(r"-?\d+(\.\d+)?", text, re.ASCII) and not _COMPACT.fullmatch(text):
         number = Decimal(text)
         for scale in _SCALES:
             low, high, unit, origin = scale
             if low <= number < high:
-                # A float has more digits than the clock that made it: SQLite's Julian days count milliseconds.
+                # A float has more digits than its clock had: SQLite's Julian days count milliseconds.
                 places = -6 if scale is _JULIAN else -3 if "." in text else 0
                 return int(round((number - origin) * unit, places))
     return None
@@ -106,4 +108,4 @@ def condition(column: Expression, compare: Comparison, value: dt.date) -> Expres
             ranges += [column.between(bound(start), bound(high - 1)) & exact] if start < high else []
         return sa.or_(*ranges)
     is_text = column >= bound("")
-    return (column < after) & ((is_text & (column < before)) | exact)
+    return sa.and_(column < after, (is_text & (column < before)) | exact)

@@ -1,0 +1,46 @@
+"""For databases whose times can be finer than a microsecond. Their drivers cut those digits off."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from sql_source.core import types
+from sql_source.core.schema import Column
+from sql_source.extract.dialects.base import Dialect
+from sql_source.extract.selection import Expression, Selection
+from sql_source.extract.sizing import Extent
+
+_TIMES = ("TIME", "TIMESTAMP", "TIMESTAMP_NS", types.TIMESTAMPTZ)
+_FINE = re.compile(r"\.\d{6}0*[1-9]")
+
+
+class FineTimes(Dialect):
+    """`for_rows` must select times as ISO text in UTC. A column widens when a value calls for it."""
+
+    def for_measuring(self, expression: Expression, column: Column) -> Expression:
+        return self.for_rows(expression, column)
+
+    def extent(self, values: Sequence[Any], column: Column) -> Extent:
+        if column.type not in _TIMES:
+            return super().extent(values, column)
+        texts = [str(value) for value in values if value is not None]
+        kinds = {
+            "fine": any(map(_FINE.search, texts)),
+            "far": not all("1678" <= text < "2262" for text in texts),  # beyond the range of TIMESTAMP_NS
+        }
+        return Extent(frozenset(kind for kind, is_seen in kinds.items() if is_seen))
+
+    def sized(self, column: Column, extent: Extent) -> str:
+        if "fine" in extent.kinds:
+            return "VARCHAR" if column.type == "TIME" or "far" in extent.kinds else "TIMESTAMP_NS"
+        return column.type if column.type in _TIMES else super().sized(column, extent)
+
+    def doubtful(self, selection: Selection) -> frozenset[str]:
+        return selection.unsized | {
+            column.name for column in selection.schema.columns if column.type in _TIMES
+        }
+
+    def may_widen(self, column: Column, lost: list[str], measured: bool) -> bool:
+        return measured or column.type in _TIMES

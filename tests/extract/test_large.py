@@ -1,0 +1,97 @@
+"""Values and tables that cross the readers' blocks and the servers' packets."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+
+import pytest
+
+import sql_source
+from tests.extract.copies import ask, column_types, load, rows
+
+FULL_PACKET = 2**24 - 1
+COUNT = {
+    "postgres": "SELECT generate_series(1, {}) AS i",
+    "mysql": "SELECT seq AS i FROM seq_1_to_{}",
+    "sqlite": "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {}) SELECT i FROM n",
+}
+
+
+def digests(db, table: str) -> list[tuple[str]]:
+    load(sql_source.sql_table(db.url, table))
+    return ask(f"SELECT md5(v) FROM {table} ORDER BY length(v)")[0]
+
+
+def md5(text: str) -> tuple[str]:
+    return (hashlib.md5(text.encode()).hexdigest(),)
+
+
+def test_a_value_of_50_megabytes(db, reader):
+    values = ["a", ("é" * 499 + '"\n') * 50_000, "bb"]
+    db.run(f"CREATE TABLE t (v {'longtext' if db.kind == 'mysql' else 'text'})")
+    db.insert("t", [(value,) for value in values])
+    assert digests(db, "t") == [md5(value) for value in sorted(values, key=len)]
+
+
+def test_mysql_rows_that_just_fill_their_packets(mysql):
+    # A length takes 4 bytes below 16 MB, and 9 from there on.
+    sizes = [
+        1,
+        2**16 - 1,
+        2**16,
+        FULL_PACKET - 5,
+        FULL_PACKET - 4,
+        FULL_PACKET - 3,
+        2**24,
+        2 * FULL_PACKET - 9,
+    ]
+    mysql.run(
+        "CREATE TABLE t (v longtext) ENGINE = MyISAM",
+        *(f"INSERT INTO t SELECT repeat('x', {n})" for n in sizes),
+    )
+    assert digests(mysql, "t") == [md5("x" * size) for size in sizes]
+
+
+def test_a_mysql_value_beyond_max_allowed_packet(mysql, reader):
+    mysql.run("CREATE TABLE t (v longtext)", "INSERT INTO t SELECT repeat('x', 2000000)")
+    mysql.run("SET GLOBAL max_allowed_packet = 1048576")
+    try:
+        assert digests(mysql, "t") == [md5("x" * 2_000_000)]
+    finally:
+        mysql.run("SET GLOBAL max_allowed_packet = 268435456")
+
+
+def test_a_slow_check_outlasts_net_write_timeout(mysql):
+    mysql.run("CREATE TABLE t ENGINE = MyISAM AS SELECT repeat('x', 60000) AS v FROM seq_1_to_1500")
+    pauses = [2.5]
+
+    def slow(chunk, state):
+        time.sleep(pauses.pop() if pauses else 0)
+        return True
+
+    url = f"{mysql.url}?init_command=SET net_write_timeout = 1"
+    assert load(sql_source.sql_table(url, "t").add_check(slow)).tables["t"].rows_loaded == 1500
+
+
+def test_a_column_that_is_null_until_the_last_row(db, reader):
+    db.run(
+        "CREATE TABLE t (id int PRIMARY KEY, padding text, day date, price decimal(5, 2))",
+        f"INSERT INTO t (id, padding) SELECT i, '{'x' * 1000}' FROM ({COUNT[db.kind].format(10_000)}) n",
+        "INSERT INTO t VALUES (10001, '', '2024-01-31', 0.5)",
+    )
+    load(sql_source.sql_table(db.url, "t"))
+    query = "SELECT count(DISTINCT id), count(*), max(day)::VARCHAR, sum(price)::VARCHAR FROM t"
+    assert ask(query) == [[(10_001, 10_001, "2024-01-31", "0.50")]]
+
+
+@pytest.mark.parametrize("suffix", ["", "WITHOUT ROWID"])
+def test_a_late_fraction_widens_a_sqlite_column(sqlite, reader, suffix):
+    sqlite.run(
+        f"CREATE TABLE t (id INTEGER PRIMARY KEY, v INTEGER) {suffix}",
+        f"INSERT INTO t SELECT i * i * i - 1000, i FROM ({COUNT['sqlite'].format(9000)})",
+        f"INSERT INTO t VALUES ({-(2**63)}, 0), ({2**63 - 1}, 2.5)",
+    )
+    load(sql_source.sql_table(sqlite.url, "t"))
+    assert column_types("t")["v"] == "DOUBLE"
+    assert rows("t") == sqlite.rows("SELECT * FROM t ORDER BY id")

@@ -1,0 +1,251 @@
+"""What is read: tables, views, queries, callbacks and the user's own metadata."""
+
+from __future__ import annotations
+
+import datetime as dt
+import re
+from decimal import Decimal
+
+import pytest
+import sqlalchemy as sa
+
+import sql_source
+from sql_source import ConfigError, SourceError, sql_database, sql_table
+from tests.extract.copies import column_types, copied, load, rows
+
+NAMES = [
+    'a"b',
+    "a`b",
+    "it's",
+    "100%",
+    "%s",
+    "%(x)s",
+    "a:b",
+    ":c",
+    "a?",
+    "a.b",
+    "select",
+    "名前",
+    "Qty",
+    "a\nb",
+    "a\\b",
+    "[x]",
+]
+ONE, TWO = (1, Decimal("1.25"), "a:b"), (2, Decimal("2.50"), "50%")
+
+
+@pytest.fixture
+def shop(db):
+    db.run("CREATE TABLE t (id integer PRIMARY KEY, price decimal(5, 2), note varchar(9))")
+    db.insert("t", [ONE, TWO])
+    return db
+
+
+def quote(db, name: str) -> str:
+    mark = "`" if db.kind == "mysql" else '"'
+    return mark + name.replace(mark, mark * 2) + mark
+
+
+def test_odd_names(db, reader, monkeypatch):
+    monkeypatch.setenv("SCHEMA__NAMING", "direct")
+    for name in (quote(db, name) for name in NAMES):
+        db.run(
+            f"CREATE TABLE {name} ({name} int PRIMARY KEY, v numeric)", f"INSERT INTO {name} VALUES (1, 2)"
+        )
+    source = sql_database(db.url)
+    for name in NAMES:
+        source[name].apply_hints(incremental=sql_source.incremental(name, initial_value=0))
+    assert {table.disposition for table in load(source).tables.values()} == {"merge"}
+    assert {name: (rows(name), list(column_types(name))) for name in NAMES} == {
+        name: ([(1, 2)], [name, "v"]) for name in NAMES
+    }
+
+
+def test_no_mysql_column_is_overlooked(mysql):
+    mysql.run(
+        """CREATE TABLE t (
+            a int INVISIBLE DEFAULT 1, b text COMPRESSED DEFAULT ('x'), c int AS (a + 2) VIRTUAL,
+            d enum('x)', 'y\\n''') DEFAULT 'x)' COMMENT 'one\\ntwo', e int DEFAULT (1 + 4) CHECK (e > 0)
+        ) WITH SYSTEM VERSIONING""",
+        "INSERT INTO t VALUES ()",
+    )
+    load(sql_database(mysql.url))
+    assert rows("t") == [(1, "x", 3, "x)", 5)]
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("SELECT * FROM t WHERE note = 'a:b';\n", [ONE]),
+        ("SELECT * FROM t WHERE note LIKE '%0%' -- a :comment", [TWO]),
+        ("SELECT id FROM t WHERE id = 1; -- done", [(1,)]),
+        ("WITH c AS (SELECT * FROM t) SELECT * FROM c ORDER BY id DESC LIMIT 1", [TWO]),
+        ("SELECT count(*) AS n, sum(price) AS total, NULL AS nothing FROM t", [(2, 3.75, None)]),
+        ("SELECT id * 5000000000 AS n, price * 0.125 FROM t WHERE id = 1", [(5 * 10**9, 0.15625)]),
+        ("SELECT ':x', '%s', '%(x)s', '?'", [(":x", "%s", "%(x)s", "?")]),
+    ],
+)
+def test_a_query(shop, query, expected):
+    assert copied(shop.url, "q", query=query) == expected
+
+
+def test_a_postgres_query_with_casts_and_backslashes(postgres, reader):
+    assert copied(postgres.url, query=r"SELECT '1'::int AS a, '\:b' AS b, (ARRAY[1, 2])[2:2] AS c") == [
+        (1, r"\:b", [2])
+    ]
+
+
+def test_a_query_with_one_name_twice(postgres):
+    with pytest.raises(ConfigError, match="aliases"):
+        copied(postgres.url, query="SELECT 1 AS a, 2 AS a")
+
+
+def test_a_query_cannot_write(postgres):
+    postgres.run("CREATE SEQUENCE s")
+    with pytest.raises(SourceError, match="read-only"):
+        copied(postgres.url, query="SELECT nextval('s')")
+
+
+def test_views(shop, reader):
+    shop.run("CREATE VIEW v AS SELECT id, price, price * 2 AS twice FROM t WHERE id = 1")
+    assert list(sql_database(shop.url).resources) == ["t"]
+    load(sql_database(shop.url, include_views=True))
+    assert rows("v") == [(1, 1.25, 2.5)]
+
+
+@pytest.mark.parametrize("kind", ["mysql", "sqlite"])
+def test_a_broken_view_stops_no_other_table(request, kind):
+    db = request.getfixturevalue(kind)
+    db.run("CREATE TABLE t (a int)", "CREATE TABLE gone (a int)", "CREATE VIEW v AS SELECT a FROM gone")
+    db.run("DROP TABLE gone", "INSERT INTO t VALUES (1)")
+    with pytest.raises(SourceError, match="could not describe v"):
+        load(sql_database(db.url, include_views=True))
+    assert rows("t") == [(1,)]
+
+
+def test_a_sqlite_view_may_break_its_declared_types(sqlite, reader):
+    sqlite.run(
+        "CREATE TABLE t (r real, i integer, s text)",
+        "INSERT INTO t VALUES (0.1 + 0.2, 9007199254740993, 'a')",
+        "CREATE VIEW v AS SELECT r AS a, s AS b FROM t UNION ALL SELECT i, r FROM t",
+    )
+    assert [(Decimal(a), b) for a, b in copied(sqlite.url, "v")] == [
+        (Decimal(str(a)), str(b)) for a, b in sqlite.rows("SELECT * FROM v")
+    ]
+
+
+def test_partitions_arrive_once_in_their_parent(postgres):
+    postgres.run(
+        "CREATE TABLE t (id int) PARTITION BY RANGE (id)",
+        "CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10) PARTITION BY HASH (id)",
+        "CREATE TABLE lowest PARTITION OF low FOR VALUES WITH (MODULUS 1, REMAINDER 0)",
+        "CREATE TABLE rest PARTITION OF t DEFAULT",
+        "INSERT INTO t VALUES (1), (11)",
+    )
+    assert list(load(sql_database(postgres.url)).tables) == ["t"]
+    assert rows("t") == [(1,), (11,)]
+    assert copied(postgres.url, "rest") == [(11,)]
+
+
+def test_a_key_that_a_child_table_repeats_loses_no_row(postgres):
+    postgres.run(
+        "CREATE TABLE t (id int PRIMARY KEY, v int)",
+        "CREATE TABLE child () INHERITS (t)",
+        "INSERT INTO t VALUES (1, 1)",
+    )
+    copied(postgres.url, incremental=sql_source.incremental("v"))
+    postgres.run("INSERT INTO child VALUES (1, 2)")
+    assert copied(postgres.url, incremental=sql_source.incremental("v")) == [(1, 1), (1, 2)]
+
+
+@pytest.mark.parametrize("kind", ["postgres", "mysql"])
+def test_an_unreadable_table_is_named_and_the_others_load(request, reader, kind):
+    db = request.getfixturevalue(kind)
+    user = sa.make_url(db.url).database
+    db.run(
+        f"CREATE USER {user} {'PASSWORD' if kind == 'postgres' else 'IDENTIFIED BY'} 'open-sesame'",
+        "CREATE TABLE t AS SELECT 1 AS a",
+        "CREATE TABLE wages AS SELECT 1 AS a",
+        f"GRANT SELECT ON t TO {user}",
+        f"GRANT INSERT ON wages TO {user}",
+    )
+    with pytest.raises(SourceError, match=r"wages.*Grant this login SELECT"):
+        load(sql_database(sa.make_url(db.url).set(username=user, password="open-sesame")))
+    assert rows("t") == [(1,)]
+
+
+def test_another_schema(postgres):
+    postgres.run('CREATE SCHEMA "My %"', 'CREATE TABLE "My %".t AS SELECT 1', "CREATE TABLE t AS SELECT 2")
+    assert copied(postgres.url, schema="My %") == [(1,)]
+    with pytest.raises(ConfigError, match=re.escape("Did you mean 'My %'?")):
+        sql_database(postgres.url, schema="my%")
+
+
+def test_a_table_adapter_removes_columns(shop):
+    def without_note(table):
+        table._columns.remove(table.c.note)
+
+    assert copied(shop.url, table_adapter_callback=without_note) == [ONE[:2], TWO[:2]]
+
+
+def test_a_table_adapter_computes_a_column(shop, reader):
+    def with_square(table):
+        return sa.select(table.c.id, (table.c.price * table.c.price).label("square")).subquery()
+
+    assert copied(shop.url, table_adapter_callback=with_square) == [(1, 1.5625), (2, 6.25)]
+
+
+def test_an_adapter_keeps_what_sqlite_declared(sqlite):
+    sqlite.run("CREATE TABLE t (a TIMESTAMPTZ, b STRING)", "INSERT INTO t VALUES (NULL, 'x')")
+    assert copied(sqlite.url, table_adapter_callback=lambda table: None) == [(None, "x")]
+    assert column_types("t") == {"a": "TIMESTAMP WITH TIME ZONE", "b": "VARCHAR"}
+
+
+@pytest.mark.parametrize(("type_", "expected"), [(sa.Double, 1.25), (sa.String, "1.25"), (sa.Integer, None)])
+def test_a_type_adapter(postgres, reader, type_, expected):
+    postgres.run("CREATE TABLE t AS SELECT 1.25 AS v")
+    assert copied(postgres.url, type_adapter_callback=lambda _: type_) == [(expected,)]
+
+
+@pytest.mark.parametrize(
+    "adapter",
+    [
+        lambda query, table: query.where(table.c.note.in_(["50%", "x"])),
+        lambda query, table, incremental, engine: sa.text("SELECT * FROM t WHERE note = :n").bindparams(
+            n="50%"
+        ),
+    ],
+    ids=["select", "text"],
+)
+def test_a_query_adapter(shop, reader, adapter):
+    assert copied(shop.url, query_adapter_callback=adapter) == [TWO]
+
+
+def test_declared_metadata_chooses_the_columns_and_the_key(shop, reader):
+    metadata = sa.MetaData()
+    sa.Table(
+        "t", metadata, sa.Column("note", sa.Text, primary_key=True), sa.Column("id", sa.Integer, key="n")
+    )
+    table = sql_table(shop.url, "t", metadata=metadata, incremental=sql_source.incremental("id"))
+    assert load(table).tables["t"].disposition == "merge"
+    assert rows("t") == [("50%", 2), ("a:b", 1)]
+
+
+def test_a_zoned_time_that_is_declared_naive_is_in_utc(postgres, reader):
+    postgres.run("CREATE TABLE t AS SELECT timestamptz '2024-01-31 12:00+00' AS v")
+    sa.Table("t", metadata := sa.MetaData(), sa.Column("v", sa.DateTime))
+    url = f"{postgres.url}?options=-c TimeZone=Asia/Tokyo"
+    assert copied(url, metadata=metadata) == [(dt.datetime(2024, 1, 31, 12),)]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"table": "tt"}, r"no table 'tt'.*Did you mean 't'\?"),
+        ({"included_columns": ["prize"]}, r"no column 'prize'.*Did you mean 'price'\?"),
+        ({"query": "SELECT prize FROM t"}, "could not run the query for t.*prize"),
+    ],
+)
+def test_a_wrong_name(shop, options, message):
+    with pytest.raises(sql_source.SqlSourceError, match=message):
+        copied(shop.url, **options)
