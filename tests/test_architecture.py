@@ -20,7 +20,7 @@ LAYERS = [
     {"destinations", "sources"},
     {"explore"},
     {"flow"},
-    {"report"},
+    {"report", "stores"},
     {"extract", "checks", "load"},
     {"core", "demo"},
 ]

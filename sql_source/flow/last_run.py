@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from sql_source.core.config import Config
 from sql_source.core.info import LoadInfo
 from sql_source.flow.resource import Resource
-from sql_source.load import destinations
 from sql_source.report import archive
+from sql_source.stores import destinations
 
 if TYPE_CHECKING:
     from sql_source.flow.pipeline import Pipeline
@@ -77,4 +77,9 @@ def rules(resource: Resource) -> list[str]:
 
 
 def portable(config: Config, place: str | Path) -> str:
-    return str(place).replace(f"{config.folder}/", "./", 1)
+    path = Path(place)
+    return (
+        f"./{path.relative_to(config.folder).as_posix()}"
+        if path.is_relative_to(config.folder)
+        else str(place)
+    )

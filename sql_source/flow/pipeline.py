@@ -26,10 +26,11 @@ from sql_source.flow.run import Run
 from sql_source.flow.schedule import within_interval
 from sql_source.flow.table_load import Context, TableLoad
 from sql_source.flow.table_names import table_names
-from sql_source.load import destinations, quarantine, state
+from sql_source.load import quarantine, state
 from sql_source.load.state import TableState
 from sql_source.load.store import Destination, Store
 from sql_source.report import archive, progress, slack
+from sql_source.stores import destinations
 
 _REFRESH_MODES = ("drop_data", "drop_resources", "drop_sources")
 
@@ -297,6 +298,9 @@ class Pipeline:
             run.raise_errors()
         except SqlSourceError as error:
             error.info, info.error = info, None if any(t.error for t in info.tables.values()) else str(error)
+            raise
+        except BaseException as error:
+            info.error = f"The run was stopped by {type(error).__name__}."
             raise
         finally:
             info.seconds = time.monotonic() - started

@@ -16,7 +16,7 @@ from sql_source.core.config import Config
 from sql_source.core.duck import literal, names, quote
 from sql_source.core.errors import ConfigError, DestinationError
 from sql_source.core.schema import Column, TableSchema
-from sql_source.load import duckdb_file, state
+from sql_source.load import duckdb_copy, duckdb_file, state
 from sql_source.load.store import STAGE_PREFIX, Guard, Rows, Store, Write
 from sql_source.load.workspace import MemoryBudget
 
@@ -27,6 +27,7 @@ class DuckDb:
 
     credentials: str | Path | duck.Connection | None = None
     lock_timeout: float | None = None  # seconds to wait for a file that is in use
+    publish: str | Path | None = None  # where to put a copy for readers after each run
 
     def open(self, pipeline: str, dataset: str, config: Config, *, write: bool) -> Store:
         with ExitStack() as cleanup:
@@ -42,8 +43,17 @@ class DuckDb:
                     str(path),
                 )
             store = DuckDbStore(db, dataset, location, config, cleanup, write)
+            store.copy = self._copy(config, location)
             store.cleanup = cleanup.pop_all()
             return store
+
+    def _copy(self, config: Config, original: str) -> Path | None:
+        if not (given := self.publish or config.get("destination", "duckdb", "publish")):
+            return None
+        path = ((Path.cwd() if self.publish else config.folder) / Path(given).expanduser()).resolve()
+        if path == Path(original) or path.is_dir():
+            raise ConfigError(f"publish must name a file other than the destination itself, not {path}.")
+        return path
 
     def path(self, pipeline: str, config: Config) -> Path:
         given = self.credentials or config.get("destination", "duckdb", "credentials") or f"{pipeline}.duckdb"
@@ -65,7 +75,8 @@ class DuckDbStore(Store):
         write: bool,
     ) -> None:
         self.db, self.location, self.cleanup = db, location, cleanup
-        self._write = write
+        self.copy: Path | None = None
+        self._write, self._has_changed = write, False
         self._dataset = (duck.scalar(db, "SELECT current_database()"), dataset)
         self._memory = f"scratch_{uuid.uuid4().hex}"
         self._tables: dict[str, TableSchema] | None = None
@@ -117,10 +128,13 @@ class DuckDbStore(Store):
             self._tables = None
             self._try("ROLLBACK")
             raise
-        self._tables = tables
+        self._tables, self._has_changed = tables, True
 
     def close(self) -> None:
-        self.cleanup.close()
+        with self.cleanup:
+            if self.copy and self._has_changed:
+                self._drop_stages()
+                duckdb_copy.publish(self.db, self._dataset[0], self.copy)
 
     def cursor(self) -> duck.Connection:
         return self.db.cursor().execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")

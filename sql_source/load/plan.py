@@ -28,6 +28,22 @@ class Plan:
     def merges(self) -> bool:
         return self.disposition in ("merge", "scd2")
 
+    @property
+    def lookup(self) -> tuple[str, ...]:
+        """The columns by which later runs will find rows, and which are therefore worth an index."""
+        if not (self.merges or (self.cursor and self.disposition == "append")):
+            return ()
+        return tuple(self.key or filter(None, [self.cursor]))
+
+    @property
+    def keeps_newer(self) -> bool:
+        """Whether a held row may be newer than the one read. Otherwise the source's row is the truth."""
+        return self.merges and (self.may_be_stale or not self.key_is_enforced)
+
+    @property
+    def key_and_cursor(self) -> list[str]:
+        return list(dict.fromkeys([*self.key, *filter(None, [self.cursor])]))
+
     def renamed(self, names: Mapping[str, str]) -> Plan:
         """The same plan in the destination's names, without a cursor or an order that is not among them."""
         order = tuple((names[name], descending) for name, descending in self.order if name in names)

@@ -28,7 +28,7 @@ class Rows:
 class Write:
     """A change to one table: create or widen it, delete, then insert."""
 
-    table: TableSchema  # as it will stand. With no columns, the table is dropped
+    table: TableSchema  # as it will stand, with the key to index. With no columns, the table is dropped
     insert: Rows | None = None  # columns that it leaves out become NULL
     delete: Rows | None = None  # the rows equal to one of these go. NULL matches NULL
     replace: bool = False  # the old table goes first
@@ -78,6 +78,9 @@ class Store(ABC):
     def label(self, table: str) -> str:
         """How a user's own SQL names the table."""
         return duck.quote(table)
+
+    def admit(self, names: Sequence[str]) -> None:  # noqa: B027
+        """Refuse names of tables or columns that the destination cannot hold."""
 
     def is_empty(self, db: duck.Connection, table: str) -> bool:
         return not duck.count(db, f"(FROM {self.relation(table)} LIMIT 1)")

@@ -14,8 +14,8 @@ from sql_source.core.credentials import to_url
 from sql_source.core.errors import ConfigError, unknown
 from sql_source.core.naming import snake_case
 from sql_source.flow.hints import SECTION
-from sql_source.load import destinations
 from sql_source.report.slack import WEBHOOK
+from sql_source.stores import destinations
 
 _DATASOURCES = {
     "sql": "A SQL database",

@@ -1,0 +1,141 @@
+"""The destinations, by name. Each imports its store only when it is opened."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from typing import Any, ClassVar
+
+from sql_source.core.config import Config
+from sql_source.core.errors import ConfigError, unknown
+from sql_source.load.duckdb_store import DuckDb
+from sql_source.load.store import Destination, Store
+
+# The module for each of SQLAlchemy's names for a database. Any other gets `any_dialect`.
+_MODULES = {
+    "postgres": "postgres",
+    "postgresql": "postgres",
+    "mysql": "mysql",
+    "mariadb": "mysql",
+    "sqlite": "sqlite",
+}
+
+
+@dataclass(frozen=True)
+class SqlAlchemy:
+    """Any database with a SQLAlchemy dialect, given as a URL, a dict of its parts or an Engine."""
+
+    name: ClassVar[str] = "sqlalchemy"
+
+    credentials: Any = field(default=None, repr=False)
+    lock_timeout: float | None = None  # seconds to wait for another run's commit
+
+    def open(self, pipeline: str, dataset: str, config: Config, *, write: bool) -> Store:
+        from sql_source.stores.server import Server
+
+        patience = self.lock_timeout
+        if patience is None:
+            patience = config.value("destination", self.name, "lock_timeout", kind=float, default=600)
+        credentials = self._credentials(dataset, config)
+        if isinstance(credentials, Mapping) and self.name in _MODULES and "url" not in credentials:
+            credentials = {"drivername": self.name, **credentials}
+        server = Server.at(credentials, patience)
+        module = _MODULES.get(server.url.get_backend_name(), "any_dialect")
+        if self.name not in (module, SqlAlchemy.name):
+            raise ConfigError(
+                f"The destination is {self.name}, but its credentials are for {server.url.get_backend_name()}. "
+                "Correct one of them, or use the destination 'sqlalchemy'."
+            )
+        store: Store = import_module(f"{__package__}.{module}").STORE(server, dataset, config, write)
+        return store
+
+    def _credentials(self, dataset: str, config: Config) -> Any:
+        return self.credentials or _required(config, self.name, "credentials")
+
+
+class Postgres(SqlAlchemy):
+    """A PostgreSQL database, in which the dataset is a schema."""
+
+    name = "postgres"
+
+
+class MySql(SqlAlchemy):
+    """A MySQL or MariaDB server, on which the dataset is a database."""
+
+    name = "mysql"
+
+
+class Sqlite(SqlAlchemy):
+    """A SQLite file, which holds one dataset. The default is `<dataset_name>.sqlite` in the project."""
+
+    name = "sqlite"
+
+    def _credentials(self, dataset: str, config: Config) -> Any:
+        given = self.credentials or config.get("destination", "sqlite", "credentials") or f"{dataset}.sqlite"
+        if not isinstance(given, str | Path) or "://" in str(given).removeprefix("sqlite:///"):
+            return given
+        return {"database": str(_path(str(given).removeprefix("sqlite:///"), config, self.credentials))}
+
+
+@dataclass(frozen=True)
+class Filesystem:
+    """Parquet files in a folder, or under `s3://bucket/prefix`. `credentials` has boto3's names."""
+
+    bucket_url: str | Path | None = None
+    credentials: Mapping[str, Any] | None = field(default=None, repr=False)
+    keep_seconds: float | None = None  # how long replaced files stay, for those who are reading them
+
+    def open(self, pipeline: str, dataset: str, config: Config, *, write: bool) -> Store:
+        from sql_source.stores.buckets import Bucket, Disk, S3
+        from sql_source.stores.filesystem import FilesystemStore
+
+        address, keep = (
+            str(self.bucket_url or _required(config, "filesystem", "bucket_url")),
+            self.keep_seconds,
+        )
+        if keep is None:
+            keep = config.value("destination", "filesystem", "keep_seconds", kind=float, default=3600)
+        bucket: Bucket
+        if address.startswith("s3://"):
+            bucket = S3(
+                address, dataset, self.credentials or config.get("destination", "filesystem", "credentials")
+            )
+        elif "://" in address.removeprefix("file://"):
+            raise ConfigError("The bucket_url must be a folder's path, or s3://bucket/prefix.")
+        else:
+            bucket = Disk(_path(address.removeprefix("file://"), config, self.bucket_url), dataset)
+        return FilesystemStore(bucket, keep, config, write)
+
+
+BY_NAME: dict[str, Callable[..., Destination]] = {
+    "duckdb": DuckDb,
+    "postgres": Postgres,
+    "mysql": MySql,
+    "sqlite": Sqlite,
+    "sqlalchemy": SqlAlchemy,
+    "filesystem": Filesystem,
+}
+
+
+def resolve(destination: str | Destination) -> Destination:
+    if isinstance(destination, str):
+        if destination not in BY_NAME:
+            raise unknown("destination", destination, BY_NAME)
+        return BY_NAME[destination]()
+    return destination() if callable(destination) else destination
+
+
+def _required(config: Config, name: str, setting: str) -> Any:
+    if found := config.get("destination", name, setting):
+        return found
+    raise ConfigError(
+        f"The destination {name} has no {setting}. Pass destinations.{name}(...), or set one of:\n"
+        + config.places("destination", name, setting)
+    )
+
+
+def _path(text: str, config: Config, is_argument: object) -> Path:
+    """A path in a script is relative to where it runs, and one in the settings to the project."""
+    return ((Path.cwd() if is_argument else config.folder) / Path(text).expanduser()).resolve()

@@ -1,0 +1,102 @@
+"""What the destinations outside DuckDB share: a temporary workspace, and the rows lent to it."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+import threading
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from sql_source.core import duck
+from sql_source.core.config import Config
+from sql_source.core.schema import TableSchema
+from sql_source.load.store import Guard, Rows, Store, Write
+from sql_source.load.workspace import MemoryBudget
+from sql_source.stores.file_lock import locked
+
+_PREFIX, _FILE, _LOCK = "sql-source-workspace-", "workspace.duckdb", "lock"
+
+
+class RemoteStore(Store):
+    def __init__(self, location: str, config: Config, write: bool) -> None:
+        self.location = location
+        self._mutex = threading.RLock()
+        self._lent: dict[tuple[str, ...], str] = {}
+        self._tables: dict[str, TableSchema] | None = None
+        _remove_abandoned_workspaces()
+        with ExitStack() as self._cleanup:
+            self.folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
+            self._cleanup.callback(shutil.rmtree, self.folder, ignore_errors=True)
+            self._cleanup.enter_context(locked(self.folder / _LOCK, 0))
+            self.db = self._cleanup.enter_context(duck.connect(self.folder / _FILE))
+            self.db.execute("PRAGMA disable_checkpoint_on_shutdown")
+            self._budget = MemoryBudget(self.db, config)
+            self._open(write)
+            self._cleanup = self._cleanup.pop_all()
+
+    @abstractmethod
+    def _open(self, write: bool) -> None:
+        """Refuse a destination that cannot serve. With `write`, create the dataset."""
+
+    @abstractmethod
+    def _list(self) -> dict[str, TableSchema]:
+        """The tables as they are now, by their names in lower case."""
+
+    @abstractmethod
+    def _lend(self, table: str, matching: Rows | None) -> str:
+        """A relation with all of a table's rows, or at least those equal to one of `matching`."""
+
+    @abstractmethod
+    def _commit(self, writes: Sequence[Write], guard: Guard) -> Mapping[str, TableSchema]:
+        """Returns the written tables as they now stand: with no columns, if they were dropped."""
+
+    def tables(self) -> Mapping[str, TableSchema]:
+        with self._mutex:
+            if self._tables is None:
+                self._tables = self._list()
+            return self._tables
+
+    def relation(self, table: str, matching: Rows | None = None) -> str:
+        with self._mutex:
+            self.tables()
+            key: tuple[str, ...] = (table.lower(),)
+            if matching and key not in self._lent:
+                key += (matching.relation, *matching.columns)
+            if key not in self._lent:
+                self._lent[key] = self._lend(table.lower(), matching)
+            rows = self._lent[key]
+        if matching is None:
+            return rows
+        return f"(SELECT t.* FROM {rows} t SEMI JOIN {matching.relation} m ON {duck.same(matching.columns, 't', 'm')})"
+
+    def commit(self, writes: Sequence[Write], guard: Guard) -> None:
+        with self._mutex:
+            before = self.tables()
+            try:
+                written = self._commit(writes, guard)
+            except BaseException:
+                self._tables, self._lent = None, {}
+                raise
+            self._tables = {name: table for name, table in {**before, **written}.items() if table.columns}
+            self._lent = {key: rows for key, rows in self._lent.items() if key[0] not in written}
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def cursor(self) -> duck.Connection:
+        return self.db.cursor().execute("SET enable_progress_bar = false")
+
+    def allow_more_memory(self) -> bool:
+        return self._budget.double()
+
+
+def _remove_abandoned_workspaces() -> None:
+    """Those of runs that were killed. A living run holds its lock from before its database exists."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            if (folder / _FILE).exists():
+                with locked(folder / _LOCK, 0):
+                    shutil.rmtree(folder)

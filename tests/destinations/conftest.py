@@ -1,0 +1,49 @@
+from __future__ import annotations
+
+import tempfile
+import uuid
+from collections.abc import Iterator
+
+import pytest
+
+from tests.databases import Database
+from tests.destinations.targets import Target
+
+KINDS = ["duckdb", "postgres", "mysql", "sqlite", "stranger", "duckdb_engine", "disk", "s3"]
+
+
+@pytest.fixture(params=KINDS)
+def target(request, project, monkeypatch) -> Iterator[Target]:
+    kind, dataset, database = request.param, "shop_data", None
+    if kind in ("postgres", "stranger"):
+        database = request.getfixturevalue("postgres")
+        name, place = ("postgres", database.url)
+        if kind == "stranger":
+            name, place = "sqlalchemy", place.replace("postgresql", "stranger")
+    elif kind == "mysql":
+        database = request.getfixturevalue("mysql")
+        name, place, dataset = "mysql", database.url, f"data_{uuid.uuid4().hex[:8]}"
+    elif kind == "duckdb_engine":
+        pytest.importorskip("duckdb_engine")
+        name, place = "sqlalchemy", f"duckdb:///{project}/out.duckdb"
+    elif kind in ("disk", "s3"):
+        name, place = "filesystem", f"{request.getfixturevalue('s3')}/lake" if kind == "s3" else "lake"
+    else:
+        name, place = kind, f"out.{kind}"
+    setting = "BUCKET_URL" if name == "filesystem" else "CREDENTIALS"
+    monkeypatch.setenv("DESTINATION_NAME", name)
+    monkeypatch.setenv(f"DESTINATION__{name.upper()}__{setting}", place)
+    (project / "tmp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(project / "tmp"))
+    yield Target(kind, dataset, database)
+    if kind == "mysql":
+        database.run(f"DROP DATABASE IF EXISTS {dataset}")
+
+
+@pytest.fixture
+def source(sqlite: Database) -> Database:
+    sqlite.run(
+        "CREATE TABLE orders (id INTEGER PRIMARY KEY, total INTEGER, at TIMESTAMP)",
+        "INSERT INTO orders VALUES (1, 10, '2024-01-01 10:00:00'), (2, 20, '2024-01-01 10:05:00')",
+    )
+    return sqlite

@@ -1,0 +1,323 @@
+"""What every destination must do."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import sql_source as dlt
+from sql_source.core import duck
+from sql_source.core.schema import Column, TableSchema
+from sql_source.load.store import Guard, Rows, Write
+
+TOTALS = "SELECT id, total FROM orders ORDER BY ALL"
+
+
+def orders(source, cursor="at", **hints):
+    incremental = dlt.sources.incremental(cursor) if cursor else None
+    return dlt.sql_table(source.url, table="orders", incremental=incremental, **hints)
+
+
+def loaded(info):
+    return info.tables["orders"].rows_loaded
+
+
+def test_replace(target, source):
+    target.run(orders(source, None))
+    source.run("DELETE FROM orders WHERE id = 1")
+    target.run(orders(source, None))
+    assert target.rows(TOTALS) == [(2, 20)]
+    source.run("DELETE FROM orders", "ALTER TABLE orders DROP COLUMN total")
+    target.run(orders(source, None))
+    assert target.pipeline().dataset().orders.arrow().to_pydict() == {"id": [], "at": []}
+
+
+def test_merge_takes_updates_and_late_commits_once(target, source):
+    target.run(orders(source))
+    source.run(
+        "UPDATE orders SET total = 11, at = '2024-01-01 10:10:00' WHERE id = 1",
+        "INSERT INTO orders VALUES (3, 30, '2024-01-01 10:01:00'), (4, 40, NULL)",
+    )
+    assert [loaded(target.run(orders(source))) for _ in range(2)] == [3, 0]
+    assert target.rows(TOTALS) == [(1, 11), (2, 20), (3, 30), (4, 40)]
+
+
+def test_append_counts_equal_rows_that_have_no_key(target, sqlite):
+    add = "INSERT INTO orders VALUES (1, NULL, '2024-01-01')"
+    sqlite.run("CREATE TABLE orders (id INTEGER, total INTEGER, at DATE)", add, add)
+    target.run(orders(sqlite))
+    sqlite.run(add)
+    assert [loaded(target.run(orders(sqlite))) for _ in range(2)] == [1, 0]
+    assert target.rows(TOTALS) == [(1, None)] * 3
+
+
+def test_keys_match_exactly_and_null_matches_null(target):
+    keys = [("a", 1), ("A", 1), ("a ", 1), ("á", 1), ("a", None), (None, 1), (None, None)]
+
+    def merge(keys, value):
+        rows = [{"k": k, "n": n, "v": value} for k, n in keys]
+        target.run(rows, table_name="t", write_disposition="merge", primary_key=["k", "n"])
+
+    merge(keys, 1)
+    merge(changed := [("a", 1), ("a", None), (None, None)], 2)
+    found = target.rows("FROM t")
+    assert sorted(found, key=repr) == sorted(((*key, 1 + (key in changed)) for key in keys), key=repr)
+
+
+def test_scd2_keeps_history(target, source):
+    history = {"write_disposition": {"disposition": "merge", "strategy": "scd2"}}
+    target.run(orders(source, None, **history))
+    source.run("UPDATE orders SET total = 11 WHERE id = 1", "DELETE FROM orders WHERE id = 2")
+    assert [loaded(target.run(orders(source, None, **history))) for _ in range(2)] == [1, 0]
+    found = target.rows("SELECT id, total, COLUMNS('valid_to') IS NULL FROM orders ORDER BY ALL")
+    assert found == [(1, 10, False), (1, 11, True), (2, 20, False)]
+
+
+def test_quarantine_holds_a_row_until_it_is_corrected(target, source):
+    def checked():
+        return orders(source).expect_column_values_to_be_between("total", max_value=15, on_fail="quarantine")
+
+    assert [target.run(checked()).tables["orders"].rows_quarantined for _ in range(2)] == [1, 0]
+    assert target.rows("SELECT id, len(_failed) FROM orders__quarantine") == [(2, 1)]
+    source.run("UPDATE orders SET total = 12 WHERE id = 2")
+    target.run(checked())
+    assert target.rows(TOTALS) == [(1, 10), (2, 12)]
+    assert target.rows("FROM orders__quarantine") == []
+
+
+def test_table_checks_see_the_held_rows_and_a_failure_is_recorded(target, source):
+    source.run("UPDATE orders SET at = '2020-01-01 00:00:00' WHERE id = 1")
+    target.run(orders(source))
+    source.run("INSERT INTO orders VALUES (3, 10, '2024-01-02 00:00:00')")
+    with pytest.raises(dlt.CheckFailed, match="unique"):
+        target.run(orders(source).expect_column_values_to_be_unique("total"))
+    assert target.rows(TOTALS) == [(1, 10), (2, 20)]
+    assert target.rows("SELECT status FROM _sql_source_loads ORDER BY started_at") == [
+        ("loaded",),
+        ("failed",),
+    ]
+    assert loaded(target.run(orders(source).expect_table_row_count_to_equal(3))) == 1
+
+
+def test_columns_are_added_widened_and_retired(target, source):
+    target.run(orders(source))
+    source.run("ALTER TABLE orders ADD COLUMN note TEXT", "UPDATE orders SET note = 'x' WHERE id = 2")
+    target.run(orders(source))
+    source.run("INSERT INTO orders VALUES (3, 2.5, '2024-01-01 10:06:00', 'y')")
+    target.run(orders(source))
+    source.run("ALTER TABLE orders DROP COLUMN note", "UPDATE orders SET total = 21 WHERE id = 2")
+    assert [loaded(target.run(orders(source))) for _ in range(2)] == [1, 0]
+    found = target.rows("SELECT id, total::DOUBLE, note FROM orders ORDER BY id")
+    assert found == [(1, 10, None), (2, 21, "x"), (3, 2.5, "y")]
+
+
+def test_a_fresh_machine_continues_and_a_dry_run_writes_nothing(target, source, project):
+    target.run(orders(source), dry_run=True)
+    assert target.pipeline().dataset().tables == []
+    target.run(orders(source))
+    shutil.rmtree(project / ".dlt")
+    (project / ".dlt").mkdir()
+    assert str(target.pipeline().state["tables"]["orders"]["mark"]) == "2024-01-01 10:05:00"
+    assert loaded(target.run(orders(source))) == 0
+    target.pipeline().drop("orders")
+    assert "orders" not in target.pipeline().dataset().tables
+
+
+def test_a_table_deleted_by_hand_is_loaded_again(target, source, project):
+    source.run("UPDATE orders SET at = '2020-01-01 00:00:00' WHERE id = 1")
+    target.run(orders(source))
+    if target.kind == "disk":
+        shutil.rmtree(project / "lake" / target.dataset / "orders")
+    elif target.kind == "s3":
+        import boto3
+
+        bucket = boto3.resource("s3").Bucket(os.environ["DESTINATION__FILESYSTEM__BUCKET_URL"].split("/")[2])
+        bucket.objects.filter(Prefix=f"lake/{target.dataset}/orders/").delete()
+    else:
+        target.sql("DROP TABLE {orders}")
+    assert loaded(target.run(orders(source))) == 2
+
+
+# Values, spelled as DuckDB reads them.
+ORDINARY = {
+    "BOOLEAN": ["true", "false"],
+    "TINYINT": ["-128"],
+    "UTINYINT": ["255"],
+    "SMALLINT": ["-32768"],
+    "USMALLINT": ["65535"],
+    "INTEGER": ["-2147483648"],
+    "UINTEGER": ["4294967295"],
+    "BIGINT": ["-9223372036854775808", "9223372036854775807"],
+    "UBIGINT": ["18446744073709551615"],
+    "FLOAT": ["0.1", "3.4028235e38", "1e-45", "16777216"],
+    "DOUBLE": ["0.30000000000000004", "1.7976931348623157e308", "5e-324", "1e22", "3"],
+    "DECIMAL(38,10)": ["-" + "9" * 28 + "." + "9" * 10, "1.5"],
+    "DECIMAL(38,38)": ["0." + "9" * 38],
+    "VARCHAR": ["", " ", "NULL", r"\N", "\\.", "\"'\t,\r\n\\", "\ufeff😀é ", "1.50", "%s :x ?", "x" * 70_000],
+    "BLOB": ["", r"\x00\xFF\x5C\x27"],
+    "DATE": ["0001-01-01", "9999-12-31", "1582-10-10"],
+    "TIME": ["00:00:00", "23:59:59.999999"],
+    "TIMESTAMP": ["0001-01-01 00:00:00", "9999-12-31 23:59:59.999999"],
+    "TIMESTAMP_NS": ["2024-01-01 00:00:00.123456789"],
+    "TIMESTAMP WITH TIME ZONE": ["2024-10-27 02:30:00.000001+02", "1500-01-01 00:00:00+00"],
+    "INTERVAL": ["1 month", "30 days", "-14 months 3 days -00:00:00.000001", "838:59:59", "-1 day 01:00:00"],
+    "UUID": ["ffffffff-0000-4000-8000-00000000000a"],
+    "JSON": ['{"b": 1.10,  "a": "\\u0000", "b": 2}', "null", '"x"'],
+    "INTEGER[]": ["[]", "[1, NULL]", "[NULL]"],
+    "VARCHAR[]": [r"""['', 'NULL', NULL, 'a"b\\c,{}', ' é']"""],
+    "DOUBLE[]": ["[0.1, nan, -inf]"],
+    "DATE[]": ["[2024-01-01, infinity]"],
+    "DECIMAL(38,10)[]": ["[1234567890123456789012345.0123456789]"],
+    "BIGINT[][]": ["[[9223372036854775807], [], NULL, [1, 2]]"],
+    "INTERVAL[]": ["['1 month 00:00:00.000001']"],
+}
+GENERIC = {"stranger", "duckdb_engine"}
+# Those that some destinations must refuse.
+EXTREME = [
+    ("VARCHAR", "a\0b", {"postgres", *GENERIC}),
+    ("DOUBLE", "nan", {"mysql", "sqlite", *GENERIC}),
+    ("DOUBLE", "-0.0", {"mysql", "sqlite", *GENERIC}),
+    ("FLOAT", "-inf", {"mysql", *GENERIC}),
+    ("DATE", "infinity", {"mysql", *GENERIC}),
+    ("DATE", "0044-03-15 (BC)", {"mysql", *GENERIC}),
+    ("TIMESTAMP WITH TIME ZONE", "0044-03-15 (BC) 12:00:00+00", {"mysql", *GENERIC}),
+    ("TIMESTAMP", "12345-01-01 00:00:00", {"mysql", *GENERIC}),
+    ("TIME", "24:00:00", set()),
+]
+
+
+def round_trip(target, values):
+    """Write a column for each type, look its rows up, and delete them by their values."""
+    columns = tuple(Column(f'{place} "%s" :{type_[:9]}é', type_) for place, type_ in enumerate(values))
+    table, depth = TableSchema("Odd `%` name", columns), max(map(len, values.values())) + 1
+    rows = duck.values(columns, zip(*([*v, *[None] * depth][:depth] for v in values.values()), strict=True))
+    everything, guard = Rows(rows, table.names), Guard("shop", {})
+    with target.pipeline().open(write=True) as store:
+        store.commit([Write(table, everything, replace=True)], guard)
+    with target.pipeline().open(write=True) as store, store.cursor() as db:
+
+        def spelled(relation):
+            return duck.rows(db, f"SELECT COLUMNS(*)::VARCHAR FROM {relation} ORDER BY ALL")
+
+        assert store.tables()[table.name.lower()].columns == columns
+        assert spelled(store.relation(table.name, everything)) == spelled(rows)
+        assert spelled(store.relation(table.name)) == spelled(rows)
+        store.commit([Write(table, delete=everything)], guard)
+        assert spelled(store.relation(table.name)) == []
+
+
+def test_values_come_back_exactly(target):
+    round_trip(target, ORDINARY)
+
+
+def test_extreme_values_come_back_exactly_or_are_refused(target):
+    for type_, value, refusing in EXTREME:
+        if target.kind in refusing:
+            with pytest.raises(dlt.DestinationError, match=r"cannot hold .* in 1 of its rows"):
+                round_trip(target, {type_: [value]})
+        else:
+            round_trip(target, {type_: [value]})
+
+
+def test_a_lookup_of_many_keys_lends_each_row_once(target):
+    table = TableSchema("t", (Column("a", "BIGINT"), Column("b", "VARCHAR")), ("a", "b"))
+    rows = "(SELECT i % 2 AS a, (i // 2)::VARCHAR AS b FROM range(1800) r(i))"
+    with target.pipeline().open(write=True) as store, store.cursor() as db:
+        store.commit([Write(table, Rows(rows, table.names))], Guard("shop", {}))
+        wanted = Rows(f"(FROM {rows} WHERE b != '7')", table.names)
+        assert duck.count(db, store.relation("t", wanted)) == 1798
+
+
+def test_two_runs_at_once_load_each_row_once(target, source):
+    both_have_read = threading.Barrier(2)
+
+    def meet(row):
+        # DuckDB's lock keeps the second run out altogether.
+        if target.kind != "duckdb" and row["id"] == newest and threading.get_ident() not in met:
+            met.add(threading.get_ident())
+            both_have_read.wait(30)
+        return row
+
+    def run(_):
+        return loaded(target.run(orders(source, write_disposition="append").add_map(meet)))
+
+    for newest, expected in ((2, [0, 2]), (3, [0, 1])):  # noqa: B007
+        met = set()
+        with ThreadPoolExecutor(2) as pool:
+            assert sorted(pool.map(run, range(2))) == expected
+        source.run("INSERT OR IGNORE INTO orders VALUES (3, 30, '2024-01-01 10:06:00')")
+    assert target.rows(TOTALS) == [(1, 10), (2, 20), (3, 30)]
+
+
+def load_both(target, url):
+    source = dlt.sql_database(url)
+    source.orders.apply_hints(incremental=dlt.sources.incremental("at"), write_disposition="append")
+    target.run(source, atomic=True)
+
+
+def load_and_die(target, url, environment, folder, last_line, lines):
+    """Be killed at the given line of a commit, counting those that run in the destination's own modules."""
+    os.chdir(folder)
+    os.environ.update(environment)
+    tempfile.tempdir = str(folder / "tmp")
+
+    def trace(frame, event, _):
+        file = Path(frame.f_code.co_filename)
+        if not (file.parent.name == "stores" or file.name == "duckdb_store.py"):
+            return None
+        if event == "line" and (lines.value or frame.f_code.co_name == "commit"):
+            lines.value += 1
+            if lines.value == last_line:
+                os.kill(os.getpid(), signal.SIGKILL)
+        return trace
+
+    sys.settrace(trace)
+    load_both(target, url)
+
+
+def test_a_kill_at_any_moment_leaves_all_of_a_load_or_none(target, source, project):
+    processes = multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload([__name__, "sql_source.flow.pipeline", "boto3"])
+    source.run("CREATE TABLE other (n INTEGER)", "INSERT INTO other VALUES (2)")
+    load_both(target, source.url)
+
+    def load(rows, last_line):
+        # One table gets a row, and the other is replaced with a new column.
+        source.run(
+            f"INSERT INTO orders VALUES ({rows}, 0, '2024-01-01 10:06:00')",
+            f"ALTER TABLE other ADD COLUMN c{rows} TEXT",
+            f"UPDATE other SET n = {rows}",
+        )
+        lines, place = processes.RawValue("i"), type(target)(target.kind, target.dataset)
+        child = processes.Process(
+            target=load_and_die, args=(place, source.url, dict(os.environ), project, last_line, lines)
+        )
+        child.start()
+        child.join()
+        assert child.exitcode == (-signal.SIGKILL if lines.value == last_line else 0)
+        return lines.value
+
+    def seen():
+        ((rows, n, columns),) = target.rows(
+            "SELECT (SELECT count(*) FROM orders), n, (SELECT count(*) FROM (DESCRIBE FROM other)) FROM other"
+        )
+        assert rows == n == columns + 1
+        return rows
+
+    total = load(3, -1)
+    moments = int(os.environ.get("KILL_MOMENTS", 4))
+    for step in range(1, moments + 1):
+        load(rows := 3 + step, total * step // moments - 10)
+        assert seen() in (rows - 1, rows)
+        load_both(target, source.url)
+        assert seen() == rows
+    assert list((project / "tmp").glob("sql-source-workspace-*")) == []
