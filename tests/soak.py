@@ -1,4 +1,4 @@
-"""Kill the loader at random moments while a writer changes the source, and see that nothing is lost or repeated.
+"""Kill the loader at random moments while a writer changes the source: nothing may be lost or repeated.
 
 Run it as `python -m tests.soak [ROUNDS]`. It starts a PostgreSQL server of its own.
 """

@@ -92,7 +92,8 @@ def alterations(table: str, before: Iterable[Column], after: Iterable[Column]) -
         if old is None:
             yield f"ALTER TABLE {table} ADD COLUMN {quote(column.name)} {column.type}"
         elif old.type != column.type:
-            yield f"ALTER TABLE {table} ALTER {quote(old.name)} TYPE {column.type} USING {converted(old, column.type)}"
+            change = f"TYPE {column.type} USING {converted(old, column.type)}"
+            yield f"ALTER TABLE {table} ALTER {quote(old.name)} {change}"
 
 
 def values(columns: Sequence[Column], rows: Iterable[Sequence[Any]]) -> str:

@@ -25,7 +25,7 @@ class Incremental(Generic[T]):
         row_order: "asc" or "desc", to read the rows in the cursor's order.
         allow_external_schedulers: In Airflow, take the range from the task's data interval.
         on_cursor_value_missing: "include", "exclude" or "raise", for rows whose cursor is NULL.
-        lag: Read again from this far behind the mark: seconds for times, days for dates, else the column's unit.
+        lag: Read again from this far behind the mark: seconds for times, days for dates, else its own unit.
         late_window: How long after its cursor was stamped a row may still commit. Seconds, or a timedelta.
     """
 
@@ -49,7 +49,8 @@ class Incremental(Generic[T]):
             raise unknown("on_cursor_value_missing", self.on_cursor_value_missing, choices)
         for name in ("lag", "late_window"):
             span = getattr(self, name) or 0
-            if not isinstance(span, int | float | dt.timedelta) or span < type(span)(0):
+            seconds = span.total_seconds() if isinstance(span, dt.timedelta) else span
+            if not isinstance(seconds, int | float) or seconds < 0:
                 raise ConfigError(f"{name} must be a number or a timedelta, and not negative.")
 
     @property
@@ -58,7 +59,7 @@ class Incremental(Generic[T]):
 
     @property
     def start_value(self) -> T | None:
-        """For a query callback. The saved mark is applied around its query, so it need only filter by this."""
+        """For a query callback. The saved mark is applied around its query, so this bound is enough."""
         return self.initial_value
 
     last_value = start_value

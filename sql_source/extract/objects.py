@@ -29,6 +29,11 @@ def to_objects(array: pa.Array, type_: str) -> list[Any]:
     return list(map(_object_or_text, array, texts))
 
 
+def to_rows(table: pa.Table, types: Sequence[str]) -> list[dict[str, Any]]:
+    columns = [to_objects(c.combine_chunks(), type_) for c, type_ in zip(table.columns, types, strict=True)]
+    return [dict(zip(table.column_names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
 def from_objects(values: Sequence[Any], type_: str | None = None) -> tuple[pa.Array, str]:
     """The values in the given type if it holds them all, or else in the type that they call for."""
     if values.count(None) == len(values):

@@ -92,7 +92,7 @@ class Relation:
 
 
 class Dataset:
-    """`dataset.orders` or `dataset["orders"]` is a table, and `dataset("SELECT ...")` a query in DuckDB's SQL."""
+    """`dataset.orders` or `dataset["orders"]` is a table, and `dataset("SELECT ...")` a DuckDB query."""
 
     def __init__(self, open_store: Opener) -> None:
         self._open_store = open_store
@@ -121,9 +121,8 @@ class Dataset:
         def with_tables(store: Store, db: duck.Connection) -> str:
             for name, table in store.tables().items():
                 if name in query.lower():
-                    db.execute(
-                        f"CREATE OR REPLACE TEMP VIEW {duck.quote(table.name)} AS FROM {store.relation(table.name)}"
-                    )
+                    view, rows = duck.quote(table.name), store.relation(table.name)
+                    db.execute(f"CREATE OR REPLACE TEMP VIEW {view} AS FROM {rows}")
             return query.rstrip("; \n") + "\n"
 
         return Relation(self._open_store, with_tables)
@@ -136,6 +135,7 @@ class Dataset:
             counts = [
                 f"({duck.literal(name)}, (SELECT count(*) FROM {store.relation(name)}))" for name in names
             ]
-            return f"FROM (VALUES {', '.join(['(NULL, 0)', *counts])}) t(table_name, row_count) WHERE table_name NOTNULL"
+            rows = ", ".join(counts) or "(NULL, NULL)"
+            return f"FROM (VALUES {rows}) t(table_name, row_count) LIMIT {len(counts)}"
 
         return Relation(self._open_store, query)

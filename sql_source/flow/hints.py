@@ -106,7 +106,7 @@ class Hints:
             )
         if disposition in ("merge", "scd2") and not key:
             raise ConfigError(
-                f"{schema.name} has no primary key to merge on. Give it a primary_key, or use append or replace."
+                f"{schema.name} has no primary key to merge on. Name a primary_key, or append or replace."
             )
         if cursor and not cursor.cursor_path:
             raise ConfigError(
@@ -135,7 +135,7 @@ class Hints:
 def _configured_cursor(given: Incremental[Any] | None, found: Any) -> Incremental[Any] | None:
     if found is None:
         return given
-    settings = {"cursor_path": found} if isinstance(found, str) else dict(found)
+    settings: dict[str, Any] = {"cursor_path": found} if isinstance(found, str) else dict(found)
     defaults = {field.name: field.default for field in fields(Incremental)}
     for name, value in settings.items():
         if name not in defaults:

@@ -160,8 +160,8 @@ def _call(step: Step, items: list[Any]) -> list[Any]:
     try:
         return [step.fn(item) for item in items]
     except Exception as error:
-        place = (traceback.extract_tb(error.__traceback__)[1:] or [None])[-1]
-        where = f" at {place.filename}, line {place.lineno}" if place else ""
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
+        where = f" at {frames[0].filename}, line {frames[0].lineno}" if frames else ""
         # The message may quote a value that the map was meant to hide. A name from its code is safe.
         code = getattr(step.fn, "__code__", None)
         is_safe = code and error.args and isinstance(error.args[0], str) and error.args[0] in code.co_consts

@@ -94,22 +94,23 @@ class Package(Feed):
             resource.suite, resource.hooks = original.suite, original.hooks
         elif self.facts["has_hooks"]:
             raise ConfigError(
-                f"The package for {self.table} needs its add_check functions. Pass its source: load(source) or "
-                "run(source). Or discard it with drop_pending_packages()."
+                f"The package for {self.table} needs its add_check functions. Pass its source: "
+                "load(source) or run(source). Or discard it with drop_pending_packages()."
             )
         else:
             resource.add_suite(Suite.load(self.facts["suite"]))
         return resource
 
     def is_outdated(self, store: Store, read_at: dt.datetime | None) -> bool:
-        """Whether it is committed already, a later read has overtaken it, or the rows that it adds to are gone."""
+        """Whether it is committed already, was overtaken by a later read, or adds to rows that are gone."""
         plan, tables = Plan(**self.facts["plan"]), store.tables()
         with store.cursor() as db:
             if self.facts["continues"] and (
                 self.table.lower() not in tables or store.is_empty(db, self.table)
             ):
                 return True
-            mine = f"load_id = {duck.literal(self.load_id)} AND table_name = {duck.literal(self.table)} AND status = 'loaded'"
+            record = ", ".join(map(duck.literal, (self.load_id, self.table, "loaded")))
+            mine = f"(load_id, table_name, status) = ({record})"
             if journal.LOADS.name in tables and duck.count(
                 db, f"{store.relation(journal.LOADS.name)} WHERE {mine}"
             ):

@@ -43,16 +43,16 @@ class _Kept(Feed):
         schema = TableSchema(
             table.name, tuple(replace(column, name=source_names[column.name]) for column in columns)
         )
-        identity = state.progress.get("cursor", {}).get("identity", [None, "", False])
+        cursor = state.progress.get("cursor", {}).get("of", {})
         plan = Plan(
             "append" if state.disposition == "replace" else cast(Disposition, state.disposition),
             [source_names[name] for name in state.key],
-            cursor=identity[0] if identity[1] != "text" else None,
-            falling=identity[2],
+            cursor=cursor.get("column") if cursor.get("scale") != "text" else None,
+            falling=cursor.get("falling", False),
             may_be_stale=True,
             validity=state.validity,
         )
-        rows = f"(FROM {self._store.relation(self._table)} WHERE {quarantine.HAS_KEY})"
+        rows = quarantine.with_keys(self._store.relation(self._table))
         return Reading(schema, plan, self._chunks(evolve.reshaped(rows, kept.values(), columns), schema))
 
     def _chunks(self, rows: str, schema: TableSchema) -> Generator[Chunk, None, None]:

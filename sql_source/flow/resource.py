@@ -116,14 +116,14 @@ class Resource(Expectations["Resource"]):
     def __iter__(self) -> Iterator[Any]:
         """The rows as dicts; with another `backend`, the chunks."""
         with closing(self.feed), closing(self.read().chunks) as chunks:
-            for chunk in (part for chunk in chunks for part in maps.sliced(chunk, self.hints.chunk_size)):
-                columns = [column for column in chunk.columns if column.name not in WORKING]
-                names = [column.name for column in columns]
-                if self.hints.backend != "sqlalchemy":
-                    yield maps.as_backend(chunk.data.select(names), self.hints.backend)
-                    continue
-                values = [objects.to_objects(chunk.data[c.name].combine_chunks(), c.type) for c in columns]
-                yield from (dict(zip(names, row, strict=True)) for row in zip(*values, strict=True))
+            for whole in chunks:
+                columns = [column for column in whole.columns if column.name not in WORKING]
+                for chunk in maps.sliced(whole, self.hints.chunk_size):
+                    data = chunk.data.select([column.name for column in columns])
+                    if self.hints.backend == "sqlalchemy":
+                        yield from objects.to_rows(data, [column.type for column in columns])
+                    else:
+                        yield maps.as_backend(data, self.hints.backend)
 
     def _add(self, step: Step) -> Resource:
         if not callable(step.fn):

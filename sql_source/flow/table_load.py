@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime as dt
 import json
-import shutil
 import threading
 import time
 from collections.abc import Callable
@@ -25,6 +24,7 @@ from sql_source.core.errors import CheckFailed, ConfigError, SourceError
 from sql_source.core.info import LoadInfo, TableInfo, count
 from sql_source.core.schema import Column, TableSchema
 from sql_source.extract.reader import empty
+from sql_source.flow import bookmark
 from sql_source.flow.feed import ReadAgain, Reading, Request
 from sql_source.flow.resource import Resource
 from sql_source.flow.retry import Retries
@@ -168,8 +168,8 @@ class TableLoad:
 
     def close(self, *, keep_pieces: bool = False) -> None:
         self._cleanup.close()
-        if not keep_pieces and self._pieces.exists():
-            shutil.rmtree(self._pieces, ignore_errors=True)
+        if not keep_pieces:
+            bookmark.discard(self._pieces)
 
     @property
     def _pieces(self) -> Path:
@@ -208,6 +208,9 @@ class TableLoad:
         stage = Stage(context.store, may_become_table=afresh and plan.disposition != "scd2")
         self._cleanup.callback(stage.close)
         self._names = self._assign(reading.schema.names, {} if context.refresh else state.names, plan)
+        context.store.admit([self.name, *(() if plan.is_mapped else self._names.values())])
+        if any(check.on_fail == "quarantine" for check in self.resource.suite.expectations):
+            context.store.admit([self.name + quarantine.SUFFIX])
         shape, has_cursor = self._fill(
             stage, reading, can_screen=afresh and (not plan.merges or plan.key_is_enforced)
         )
@@ -223,7 +226,6 @@ class TableLoad:
                 self.info.warnings.append("The source has no rows, so the table is now empty.")
         stage.finish()
         change = Change(stage, self.name, self._final_plan(plan, stage, has_cursor), state, afresh=afresh)
-        change.newest_versions()
         if change.plan.order and not reading.is_in_order:
             stage.sort(change.plan.order)
         return change

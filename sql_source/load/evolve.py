@@ -39,7 +39,8 @@ def reshaped(relation: str, has: Iterable[Column], wanted: Iterable[Column]) -> 
         old = present.get(column.name.lower())
         return duck.converted(old, column.type) if old else f"CAST(NULL AS {column.type})"
 
-    return f"(SELECT {', '.join(f'{value(column)} AS {quote(column.name)}' for column in wanted)} FROM {relation})"
+    select = ", ".join(f"{value(column)} AS {quote(column.name)}" for column in wanted)
+    return f"(SELECT {select} FROM {relation})"
 
 
 def differences(
@@ -64,7 +65,7 @@ def differences(
     ]
     if refused := [change for kind, change, _ in changes if kind in frozen]:
         raise CheckFailed(
-            f"The schema is frozen. {' '.join(refused)} To accept this, run once with schema_contract='evolve'."
+            f"The schema is frozen. {' '.join(refused)} To accept it, run with schema_contract='evolve'."
         )
     return [change + (effect if keeps_rows else "") for _, change, effect in changes]
 

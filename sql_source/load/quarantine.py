@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from sql_source.core.duck import literal, names, same
+from sql_source.core.duck import literal, names
 from sql_source.core.schema import Column, TableSchema
-from sql_source.load import evolve, sift
+from sql_source.load import evolve, sets
 from sql_source.load.plan import Plan
 from sql_source.load.stage import Stage
 from sql_source.load.store import Rows, Write
@@ -12,7 +12,10 @@ from sql_source.load.store import Rows, Write
 SUFFIX = "__quarantine"
 LOAD_ID, FAILED = Column("_load_id", "VARCHAR"), Column("_failed", "VARCHAR[]")
 UNFIT_KEY = "unfit_key"  # the reason for a row whose key no type can hold
-HAS_KEY = f"NOT list_contains({FAILED.name}, '{UNFIT_KEY}')"
+
+
+def with_keys(entries: str) -> str:
+    return f"(FROM {entries} WHERE NOT list_contains({FAILED.name}, '{UNFIT_KEY}'))"
 
 
 class Quarantine:
@@ -21,47 +24,43 @@ class Quarantine:
     def __init__(self, stage: Stage, table: str, plan: Plan, *, reset: bool) -> None:
         self.name = table + SUFFIX
         self.added = 0
-        self._stage, self._plan, self._reset = stage, plan, reset
-        self._existing = stage.store.tables().get(self.name.lower())
+        self._stage, self._plan = stage, plan
+        found = stage.store.tables().get(self.name.lower())
+        self._existing = None if reset else found
+        self._is_emptied = bool(reset and found)
         self._is_released = False
         self._arrivals: list[str] = []
         self._cleared: list[str] = []
 
     def entries(self) -> str | None:
         """The rows kept so far, in the stage's columns."""
-        if self._reset or not self._existing:
+        if not self._existing:
             return None
-        wanted = (*self._stage.user_columns, FAILED)
-        return evolve.reshaped(self._stage.store.relation(self.name), self._existing.columns, wanted)
+        return evolve.reshaped(self._stored(), self._existing.columns, (*self._stage.user_columns, FAILED))
 
-    def sift(self, identity: list[Column]) -> None:
-        """Drop the staged rows that are kept here already, and clear the entries that the source has corrected."""
+    def sift(self, steady: list[Column]) -> None:
+        """Drop the staged rows that are here already, and clear the entries that the source has corrected."""
         if self._is_released or not (entries := self.entries()):
             return
-        stage, plan = self._stage, self._plan
+        stage, plan, columns = self._stage, self._plan, self._stage.user_columns
         if plan.key:
-            keyed = f"(FROM {entries} WHERE {HAS_KEY})"
-            if plan.merges and plan.cursor and (plan.may_be_stale or not plan.key_is_enforced):
-                sift.drop_older(stage, plan, keyed)
+            keyed = with_keys(entries)
+            if plan.cursor and plan.keeps_newer:
+                stage.keep(sets.not_superseded(stage.name, keyed, plan.key, plan.cursor, plan.falling))
             # Where a key has many rows, only a row with the same cursor is a correction.
-            match = [
-                *plan.key,
-                *([plan.cursor] if plan.cursor and not (plan.merges or plan.key_is_enforced) else []),
-            ]
-            self.clear(
-                f"SELECT q.* FROM {keyed} q SEMI JOIN {stage.name} s ON {same(match, 'q', 's')} "
-                f"ANTI JOIN {stage.name} c ON {sift.alike(stage.user_columns, 'q', 'c')}"
-            )
-        sift.drop_counted(stage, entries, list(stage.user_columns) if plan.key else identity)
+            same_row = plan.key if plan.merges or plan.key_is_enforced else plan.key_and_cursor
+            self.clear(sets.unlike(sets.among(keyed, stage.name, same_row), stage.name, columns))
+        stage.keep(sets.surplus(stage.name, entries, columns if plan.key else steady, columns))
 
     def release(self) -> None:
         """The stage holds the entries themselves, to be judged again."""
-        self.clear(f"FROM {self.entries()} WHERE {HAS_KEY}")
         self._is_released = True
+        if entries := self.entries():
+            self.clear(with_keys(entries))
 
-    def clear(self, query: str) -> None:
-        """Delete the entries that a query on `entries()` returns."""
-        table, rows = self._stage.table(query)
+    def clear(self, entries: str) -> None:
+        """Delete some of `entries()`."""
+        table, rows = self._stage.table(entries)
         self._cleared += [table] if rows else []
 
     def add(self, table: str, rows: int) -> None:
@@ -70,25 +69,25 @@ class Quarantine:
         self.added += rows
 
     def writes(self, load_id: str) -> list[Write]:
-        stage, existing = self._stage, None if self._reset else self._existing
-        if not (self._arrivals or self._cleared or (self._reset and self._existing)):
+        if not (self._arrivals or self._cleared or self._is_emptied):
             return []
-        columns, listed = (*stage.user_columns, LOAD_ID, FAILED), [c.name for c in stage.user_columns]
-        arrivals = [
-            f"SELECT {names(listed)}, {literal(load_id)} AS {LOAD_ID.name}, {FAILED.name} FROM {t}"
-            for t in self._arrivals
-        ]
-        new = f"({' UNION ALL '.join(arrivals)})" if arrivals else stage.name
-        after = evolve.union(
-            stage.db,
-            existing.columns if existing else (),
-            lambda: stage.store.relation(self.name),
-            columns,
-            new,
+        stage, own = self._stage, self._stage.user_columns
+        arriving = (*own, LOAD_ID, FAILED)
+        select = f"SELECT {names(c.name for c in own)}, {literal(load_id)} AS {LOAD_ID.name}, {FAILED.name}"
+        new = (
+            sets.together(*(f"({select} FROM {t})" for t in self._arrivals)) if self._arrivals else stage.name
         )
-        shaped = [column for column in after if column.name in {c.name for c in columns}]
-        insert = Rows(evolve.reshaped(new, columns, shaped), [c.name for c in shaped]) if arrivals else None
-        cleared = f"({' UNION ALL '.join(f'FROM {table}' for table in self._cleared)})"
-        user_columns = [column for column in shaped if column.name in listed]
-        delete = Rows(evolve.reshaped(cleared, columns, user_columns), listed) if self._cleared else None
-        return [Write(TableSchema(self.name, after), insert, delete, replace=self._reset)]
+        after = evolve.union(
+            stage.db, self._existing.columns if self._existing else (), self._stored, arriving, new
+        )
+
+        def widened(relation: str, columns: tuple[Column, ...]) -> Rows:
+            wanted = [column for column in after if column.name in {c.name for c in columns}]
+            return Rows(evolve.reshaped(relation, columns, wanted), [column.name for column in wanted])
+
+        insert = widened(new, arriving) if self._arrivals else None
+        delete = widened(sets.together(*self._cleared), own) if self._cleared else None
+        return [Write(TableSchema(self.name, after), insert, delete, replace=not self._existing)]
+
+    def _stored(self) -> str:
+        return self._stage.store.relation(self.name)

@@ -61,24 +61,24 @@ class Stage:
         if (written := duck.count(self.db, self.name)) != self.rows:
             raise DestinationError(f"{self.rows:,} rows were read, but {written:,} were staged. Run again.")
 
-    def table(self, query: str) -> tuple[str, int]:
-        """Store a query's rows for as long as the stage lives. Returns the table and its row count."""
+    def table(self, rows: str) -> tuple[str, int]:
+        """Store a relation's rows for as long as the stage lives. Returns the table and its row count."""
         self._tables.append(name := self.store.scratch())
-        return name, int(duck.scalar(self.db, f"CREATE TABLE {name} AS {query}"))
+        return name, int(duck.scalar(self.db, f"CREATE TABLE {name} AS FROM {rows}"))
 
     def spare_name(self) -> str:
         self._tables.append(name := self.store.scratch())
         return name
 
-    def keep(self, query: str) -> None:
-        """Make a query's rows the staged ones."""
+    def keep(self, rows: str) -> None:
+        """Make a relation's rows the staged ones."""
         old = self.name
-        self.name, self.rows = self.table(query)
+        self.name, self.rows = self.table(rows)
         self.db.execute(f"DROP TABLE {old}")
 
     def sort(self, order: Iterable[tuple[str, bool]]) -> None:
         terms = (f"{quote(name)} {'DESC' if descending else 'ASC'} NULLS FIRST" for name, descending in order)
-        self.keep(f"FROM {self.name} ORDER BY {', '.join(terms)}")
+        self.keep(f"(FROM {self.name} ORDER BY {', '.join(terms)})")
 
     def retype(self, columns: Iterable[Column]) -> None:
         """Widen or add these columns."""

@@ -90,7 +90,7 @@ class Store(ABC):
         raise DestinationError(f"{self.location} runs no SQL. Read it through pipeline.dataset().")
 
     def allow_more_memory(self) -> bool:
-        """Double the workspace's memory, for rows too wide or long to work on. False at the machine's limit."""
+        """Double the workspace's memory, for rows too wide or long to work on. False at the limit."""
         return False
 
 

@@ -132,9 +132,10 @@ def test_an_idle_run_keeps_the_mapped_columns(people):
 @pytest.mark.parametrize("backend", ["sqlalchemy", "pyarrow", "pandas"])
 def test_what_a_map_leaves_alone_stays_exact(postgres, backend):
     postgres.run(
-        "CREATE TABLE t (id BIGINT, j JSON, d DATE, i INTERVAL, f FLOAT4, u UUID, a INT[], x TIME, n NUMERIC(30, 9))",
-        f"""INSERT INTO t VALUES ({2**62 + 1}, '{{"a":  0.10000000000000000001}}', 'infinity', '1 month 1 us', 0.1,
-            gen_random_uuid(), '{{1,NULL}}', '24:00', 0.000000001), (NULL, 'null', NULL, '1 day', 'NaN', NULL, NULL, NULL, NULL)""",
+        "CREATE TABLE t (id INT8, j JSON, d DATE, i INTERVAL, f REAL, u UUID, a INT[], x TIME, n DEC(30, 9))",
+        f"""INSERT INTO t VALUES ({2**62 + 1}, '{{"a":  0.10000000000000000001}}', 'infinity',
+            '1 month 1 us', 0.1, gen_random_uuid(), '{{1,NULL}}', '24:00', 0.000000001)""",
+        "INSERT INTO t (j, i, f) VALUES ('null', '1 day', 'NaN')",
     )
     load(table(postgres).with_name("plain"))
     load(sql_table(postgres.url, "t", backend=backend).add_map(lambda item: item))

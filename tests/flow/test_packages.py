@@ -33,7 +33,8 @@ def test_the_next_run_commits_a_package(source):
 
 def test_a_package_holds_every_type_exactly(postgres):
     postgres.run(
-        "CREATE TABLE t AS SELECT INTERVAL '1 mon 1 us' i, 'infinity'::date d, gen_random_uuid() u, '{{1},{NULL}}'::int[] a, TIME '24:00' x"
+        "CREATE TABLE t AS SELECT INTERVAL '1 mon 1 us' i, 'infinity'::date d, gen_random_uuid() u, "
+        "'{{1},{NULL}}'::int[] a, TIME '24:00' x"
     )
     pipeline().extract(table(postgres))
     load(table(postgres).with_name("direct"))

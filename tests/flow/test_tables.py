@@ -83,16 +83,24 @@ def test_changes_that_equality_overlooks_arrive(postgres):
 
 def test_names_are_kept_apart_and_stay_the_same(postgres):
     postgres.run(
-        'CREATE TABLE t (id INT PRIMARY KEY, "unitPrice" INT, "Qty" INT, qty INT, rowid INT, _failed INT, "Größe" INT)'
+        'CREATE TABLE t (id INT PRIMARY KEY, "unitPrice" INT, "Qty" INT, qty INT, '
+        'rowid INT, _failed INT, "Größe" INT)'
     )
     postgres.run("INSERT INTO t VALUES (1, 2, 3, 4, 5, 6, 7)")
     load(table(postgres, "id"))
     postgres.run("ALTER TABLE t ADD unit_price INT DEFAULT 8")
     load(table(postgres, "id"))
-    assert dict(zip(columns(), copied()[0], strict=True)) == {
-        **{"id": 1, "unit_price": 2, "qty_2": 3, "qty": 4, "rowid": 5},
-        **{"_failed_2": 6, "größe": 7, "unit_price_2": 8},
-    }
+    assert list(columns()) == [
+        "id",
+        "unit_price",
+        "qty_2",
+        "qty",
+        "rowid",
+        "_failed_2",
+        "größe",
+        "unit_price_2",
+    ]
+    assert copied() == [(1, 2, 3, 4, 5, 6, 7, 8)]
 
 
 def test_tables_with_one_name_are_kept_apart(postgres):

@@ -1,0 +1,170 @@
+"""The three kinds of cursor: times, numbers and text. Each knows how far behind a mark a row may be."""
+
+from __future__ import annotations
+
+import datetime as dt
+import math
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, ClassVar
+
+from sql_source.core import duck, types
+from sql_source.core.errors import ConfigError
+from sql_source.core.schema import Column
+from sql_source.extract.dialects.sqlite_times import nanoseconds
+from sql_source.extract.incremental import Incremental
+
+LATE_IDS = 100_000  # how far below the mark a number may still commit
+_NAMED_LIKE_A_TIME = re.compile(r"(?i:time|date|modified|created|changed|epoch|stamp|(^|_)(at|ts|ms)$)|At$")
+
+
+@dataclass(frozen=True)
+class Scale:
+    column: Column
+    spec: Incremental[Any]
+    now: dt.datetime | None  # the latest time that a row can really have
+    name: ClassVar[str]
+
+    def value(self, given: Any) -> Any:
+        """A bound or a mark, in the form that suits the column."""
+        raise NotImplementedError
+
+    def floor(self, mark: Any, earlier: Any) -> Any:
+        """Where the unsettled range starts. `earlier` is the mark that stood a late window before."""
+        raise NotImplementedError
+
+    def usable(self) -> str:
+        """DuckDB's SQL for the value `v` if it can be a mark, and otherwise NULL."""
+        raise NotImplementedError
+
+    def _rank(self, value: Any) -> Any:
+        """Makes dates and times comparable."""
+        return self._time(value) if isinstance(value, dt.date) else value
+
+    def furthest(self, *values: Any) -> Any:
+        return (min if self.spec.falling else max)(_present(values), key=self._rank, default=None)
+
+    def nearest(self, *values: Any) -> Any:
+        return (max if self.spec.falling else min)(_present(values), key=self._rank, default=None)
+
+    def _back(self, value: Any, distance: Any) -> Any:
+        try:
+            return value + distance if self.spec.falling else value - distance
+        except OverflowError:
+            return None
+
+    def _time(self, given: Any) -> dt.datetime:
+        """A plain datetime in UTC: aware for a zoned column, else naive. A naive value is taken as UTC."""
+        text = given.isoformat() if isinstance(given, dt.date) else given
+        instant = nanoseconds(text) if looks_like_time(text) or not isinstance(text, str) else None
+        if instant is not None:
+            with suppress(OverflowError):
+                utc = dt.datetime(1970, 1, 1) + dt.timedelta(microseconds=instant // 1000)
+                return utc.replace(tzinfo=dt.timezone.utc) if self.column.type == types.TIMESTAMPTZ else utc
+        raise ConfigError(
+            f"{given!r} is not a time, which the cursor {self.column.name} holds. "
+            "Write it as 2024-01-31 or 2024-01-31T12:00:00Z."
+        )
+
+
+class Times(Scale):
+    name = "time"
+
+    def value(self, given: Any) -> Any:
+        is_date = self.column.type == "DATE" and type(given) is dt.date
+        return given if given is None or is_date else self._time(given)
+
+    def floor(self, mark: Any, earlier: Any) -> Any:
+        in_days = self.column.type == "DATE"
+        floor = self._back(self._time(mark), max(span(self.spec.late_window), span(self.spec.lag, in_days)))
+        return floor.date() if floor and in_days else floor
+
+    def usable(self) -> str:
+        """A mark never passes the source's clock, so a row dated ahead freezes nothing."""
+        latest = duck.literal(dt.datetime.max if self.spec.falling else self.now)
+        time = "TRY_CAST(v AS TIMESTAMP)"
+        value = "v" if self.column.type == "DATE" else time
+        return f"CASE WHEN {time} BETWEEN TIMESTAMP '0001-01-01' AND {latest} THEN {value} END"
+
+
+class Numbers(Scale):
+    name = "number"
+
+    def value(self, given: Any) -> Any:
+        if given is None or (isinstance(given, float) and self.column.type in types.FLOATS):
+            return given
+        with suppress(ArithmeticError, ValueError):
+            number = Decimal(str(given))
+            return int(number) if number == int(number) else number
+        raise ConfigError(f"{given!r} is not a number, which the cursor {self.column.name} holds. Give one.")
+
+    def floor(self, mark: Any, earlier: Any) -> Any:
+        unit = next((unit for unit, now in self._unix_times().items() if now / 4 < mark <= now), 0)
+        lag = (
+            self.spec.lag.total_seconds() * unit if isinstance(self.spec.lag, dt.timedelta) else self.spec.lag
+        )
+        distance = max(LATE_IDS, lag or 0, span(self.spec.late_window).total_seconds() * unit)
+        return self.nearest(self._back(mark, math.ceil(distance)), earlier)
+
+    def usable(self) -> str:
+        conditions = ["isfinite(v)" if self.column.type in types.FLOATS else "true"]
+        if not self.spec.falling:
+            conditions += [f"v NOT BETWEEN {now} AND {now * 200}" for now in self._unix_times().values()]
+        return f"CASE WHEN {' AND '.join(conditions)} THEN v END"
+
+    def _unix_times(self) -> dict[int, int]:
+        """The present in each unit of Unix time, if the column may hold it. A wrong guess only costs time."""
+        if self.now is None:
+            return {}
+        seconds = math.ceil(self.now.replace(tzinfo=dt.timezone.utc).timestamp())
+        return {unit: seconds * unit for unit in (1, 10**3, 10**6, 10**9)}
+
+
+class Texts(Scale):
+    """Only the source knows their order. A mark that spells a time is kept as that time."""
+
+    name = "text"
+
+    def value(self, given: Any) -> Any:
+        if isinstance(given, dt.date):
+            return self._time(given)
+        return str(given) if isinstance(given, int | float | Decimal) else given
+
+    def mark(self, found: Any) -> Any:
+        return self._time(found) if looks_like_time(found) else found
+
+    def floor(self, mark: Any, earlier: Any) -> Any:
+        if not isinstance(mark, dt.date):
+            return None if isinstance(earlier, dt.date) else earlier
+        # As text, times with a "T" or an offset are in order only from day to day.
+        floor = self._back(mark, max(span(self.spec.late_window), span(self.spec.lag)) + dt.timedelta(days=2))
+        return floor and floor.date()
+
+
+def scale_for(
+    column: Column, spec: Incremental[Any], clock: Callable[[], tuple[dt.datetime, dt.datetime]]
+) -> Scale:
+    """`clock` gives the source's time in UTC and on its wall. A naive column may hold either."""
+    if types.is_number(column.type):
+        return Numbers(column, spec, clock()[0] if _NAMED_LIKE_A_TIME.search(column.name) else None)
+    utc, wall = clock()
+    kind = Times if column.type in types.MOMENTS else Texts
+    return kind(column, spec, utc if column.type == types.TIMESTAMPTZ else min(utc, wall))
+
+
+def looks_like_time(value: Any) -> bool:
+    is_dated = isinstance(value, str) and re.match(r"\d{4}-\d\d-\d\d", value)
+    return bool(is_dated) and nanoseconds(value) is not None
+
+
+def span(amount: float | dt.timedelta | None, in_days: bool = False) -> dt.timedelta:
+    if isinstance(amount, dt.timedelta):
+        return amount
+    return dt.timedelta(days=amount or 0) if in_days else dt.timedelta(seconds=amount or 0)
+
+
+def _present(values: tuple[Any, ...]) -> list[Any]:
+    return [value for value in values if value is not None]
