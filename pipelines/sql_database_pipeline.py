@@ -40,19 +40,9 @@ def load_demo_shop() -> dlt.LoadInfo:
     return pipeline.run(source)
 
 
-def has_credentials() -> bool:
-    try:
-        sql_database(table_names=[], defer_table_reflect=True)  # reads the settings, and connects to nothing
-    except dlt.ConfigError as error:
-        if str(error).startswith("No credentials"):
-            return False
-        raise  # mistyped credentials must not quietly lead to the demo
-    return True
-
-
 if __name__ == "__main__":
     try:
-        if has_credentials():
+        if dlt.secrets.get("sources.sql_database.credentials"):
             print(load_my_database())
         else:
             print(load_demo_shop())

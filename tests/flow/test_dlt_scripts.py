@@ -36,6 +36,13 @@ def test_a_whole_database_and_one_table(pipeline, mysql):
     assert family(pipeline) == ["RF1", "RF2"]
 
 
+def test_secrets_are_read_by_name(pipeline, mysql):
+    assert dlt.secrets["sources.sql_database.credentials"] == mysql.url
+    assert list(sql_database(dlt.secrets.value, dlt.config.value).resources) == ["clan", "family"]
+    with pytest.raises(dlt.ConfigError, match="SOURCES__ABSENT"):
+        dlt.secrets["sources.absent"]
+
+
 def test_a_cursor_from_apply_hints(pipeline):
     source = sql_database().with_resources("family")
     start = pendulum.DateTime(2022, 1, 1, 0, 0, 0)
