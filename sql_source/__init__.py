@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from sql_source.core.info import LoadInfo as LoadInfo
     from sql_source.core.settings import config as config
     from sql_source.core.settings import secrets as secrets
-    from sql_source.explore.batch import BatchRequest as BatchRequest
-    from sql_source.explore.batch import RuntimeBatchRequest as RuntimeBatchRequest
+    from sql_source.explore.assets.batch import BatchRequest as BatchRequest
+    from sql_source.explore.assets.batch import RuntimeBatchRequest as RuntimeBatchRequest
+    from sql_source.explore.assets.splitters import DatePart as DatePart
     from sql_source.explore.context import DataContext as DataContext
     from sql_source.explore.context import get_context as get_context
     from sql_source.explore.profile import profile as profile
-    from sql_source.explore.splitters import DatePart as DatePart
     from sql_source.explore.validator import Validator as Validator
     from sql_source.flow.pipeline import Pipeline as Pipeline
     from sql_source.flow.pipeline import pipeline as pipeline
@@ -40,9 +40,9 @@ _EXPORTS = {
     "core.errors": ("CheckFailed", "ConfigError", "DestinationError", "SourceError", "SqlSourceError"),
     "core.info": ("LoadInfo",),
     "core.settings": ("config", "secrets"),
-    "explore.batch": ("BatchRequest", "RuntimeBatchRequest"),
+    "explore.assets.batch": ("BatchRequest", "RuntimeBatchRequest"),
     "explore.context": ("DataContext", "get_context"),
-    "explore.splitters": ("DatePart",),
+    "explore.assets.splitters": ("DatePart",),
     "explore.profile": ("profile",),
     "explore.validator": ("Validator",),
     "flow.pipeline": ("Pipeline", "pipeline"),

@@ -2,10 +2,10 @@
 
 from sql_source.checks.declare import expectation_types
 from sql_source.checks.expectations import Expectations, register_expectation
-from sql_source.checks.hooks import Hook
-from sql_source.checks.judge import Verdict, judge
+from sql_source.checks.judging.hooks import Hook
+from sql_source.checks.judging.judge import Verdict, judge
+from sql_source.checks.judging.screen import Screen
 from sql_source.checks.rules import Outcome, Rows, Whole
-from sql_source.checks.screen import Screen
 from sql_source.checks.subject import Subject, Tally
 from sql_source.checks.suite import Suite
 

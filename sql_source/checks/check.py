@@ -6,11 +6,11 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from sql_source.checks.conditions import parse_condition
 from sql_source.checks.declare import result_format
 from sql_source.checks.rules import Rows, Rule
+from sql_source.checks.rules.conditions import parse_condition
+from sql_source.checks.rules.table import Scratch, Table
 from sql_source.checks.subject import Subject
-from sql_source.checks.table import Scratch, Table
 from sql_source.core.results import Action, CheckResult, Expectation
 
 

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Protocol, TypedDict, TypeVar, cast
 
-from sql_source.checks.conditions import parse_condition
-from sql_source.checks.fields import exact
 from sql_source.checks.rules import Rows, Rule
+from sql_source.checks.rules.conditions import parse_condition
+from sql_source.checks.rules.fields import exact
 from sql_source.core.errors import ConfigError, unknown
 from sql_source.core.results import Expectation, OnFail
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from sql_source.core.errors import ConfigError, unknown
 from sql_source.explore import gx_config
-from sql_source.explore.assets import Asset
-from sql_source.explore.batch import Batch, BatchRequest
+from sql_source.explore.assets.base import Asset
+from sql_source.explore.assets.batch import Batch, BatchRequest
+from sql_source.explore.assets.sql import SqlAsset
 from sql_source.explore.datasources import Datasource, SqlDatasource
-from sql_source.explore.sql_assets import SqlAsset
 from sql_source.extract.files import FileSet, ReaderOptions
 
 _QUERY = ("batch_filter_parameters", "index", "limit")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sql_source.checks import Suite
 from sql_source.core.results import Validation, jsonable
-from sql_source.explore.batch import Batch, BatchRequest
+from sql_source.explore.assets.batch import Batch, BatchRequest
 from sql_source.explore.validator import Validator
 from sql_source.report import archive, slack
 

@@ -16,8 +16,8 @@ from sql_source.core.config import Config, project_folder
 from sql_source.core.credentials import ConnectionStringCredentials, to_url
 from sql_source.core.errors import ConfigError, unknown
 from sql_source.explore import batch_requests, data_docs, gx_config, suites
-from sql_source.explore.assets import Asset
-from sql_source.explore.batch import Batch, BatchRequest
+from sql_source.explore.assets.base import Asset
+from sql_source.explore.assets.batch import Batch, BatchRequest
 from sql_source.explore.checkpoint import Checkpoint, CheckpointResult
 from sql_source.explore.datasources import Datasource, FileDatasource, SqlDatasource, datasource
 from sql_source.explore.definitions import Definitions

@@ -18,8 +18,8 @@ from sql_source.core import duck, naming
 from sql_source.core.chunk import UNFIT, Chunk
 from sql_source.core.schema import Column, TableSchema
 from sql_source.explore import frames
-from sql_source.explore.assets import Asset
-from sql_source.explore.batch import Batch
+from sql_source.explore.assets.base import Asset
+from sql_source.explore.assets.batch import Batch
 from sql_source.explore.resources import ResourceRows
 from sql_source.explore.sql_rows import SqlRows
 from sql_source.extract.files import NO_VALUES, FileSet

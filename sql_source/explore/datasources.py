@@ -9,10 +9,10 @@ from typing import Any, ClassVar, Generic, TypeVar
 import sqlalchemy as sa
 
 from sql_source.core.errors import ConfigError, SqlSourceError, unknown
-from sql_source.explore.assets import Asset
+from sql_source.explore.assets.base import Asset
+from sql_source.explore.assets.files import ASSET_NAME, READABLE, FileAsset
+from sql_source.explore.assets.sql import SqlAsset
 from sql_source.explore.definitions import Definitions
-from sql_source.explore.file_assets import ASSET_NAME, READABLE, FileAsset
-from sql_source.explore.sql_assets import SqlAsset
 from sql_source.extract import catalog
 from sql_source.extract.database import Database
 from sql_source.extract.files import Folder, ReaderOptions

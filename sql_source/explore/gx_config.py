@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from sql_source.core.errors import ConfigError, unknown
-from sql_source.explore.file_assets import READABLE
-from sql_source.explore.sql_assets import checked
+from sql_source.explore.assets.files import READABLE
+from sql_source.explore.assets.sql import checked
 from sql_source.extract.files import Folder, ReaderOptions
 
 Settings = dict[str, Any]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sql_source.explore.batch import Batch
+from sql_source.explore.assets.batch import Batch
 from sql_source.explore.data import to_relation
 from sql_source.explore.datasources import Datasource, FileDatasource, SqlDatasource
 

@@ -18,7 +18,7 @@ from sql_source.core.config import project_folder
 from sql_source.core.errors import ConfigError
 from sql_source.core.results import CheckResult, Expectation, Validation
 from sql_source.explore import suites
-from sql_source.explore.batch import Batch, BatchRequest
+from sql_source.explore.assets.batch import Batch, BatchRequest
 from sql_source.explore.data import Relation, to_relation
 from sql_source.explore.view import View
 

@@ -6,7 +6,8 @@ import json
 import pyarrow as pa
 import pytest
 
-from sql_source.checks import Subject, Suite, judge, quarantine
+from sql_source.checks import Subject, Suite, judge
+from sql_source.checks.judging import quarantine
 from sql_source.core.duck import connect
 from sql_source.core.schema import Column, TableSchema
 from tests.checks.loads import Loads

@@ -9,8 +9,9 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from sql_source.checks import Suite, uniqueness
-from sql_source.checks.type_names import has_type
+from sql_source.checks import Suite
+from sql_source.checks.rules import uniqueness
+from sql_source.checks.rules.type_names import has_type
 from sql_source.core.duck import connect, to_arrow
 from sql_source.core.errors import CheckFailed
 from sql_source.core.schema import Column

@@ -9,9 +9,9 @@ import pytest
 
 from sql_source.core import duck
 from sql_source.core.errors import ConfigError
+from sql_source.explore.assets.splitters import DatePart
 from sql_source.explore.context import get_context
 from sql_source.explore.data import to_relation
-from sql_source.explore.splitters import DatePart
 
 T = dt.datetime
 ROWS = [

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from sql_source.checks.declare import Options, Unpack, expectation, one_of
-from sql_source.checks.fields import Bounds, Field, exact, moment, show
-from sql_source.checks.history import median
+from sql_source.checks.judging.history import median
 from sql_source.checks.rules import Outcome, Whole
-from sql_source.checks.table import Table
+from sql_source.checks.rules.fields import Bounds, Field, exact, moment, show
+from sql_source.checks.rules.table import Table
 from sql_source.core.errors import ConfigError
 
 _REMEMBERED_RUNS = 10

@@ -6,10 +6,10 @@ from collections.abc import Collection
 from typing import Any, Literal
 
 from sql_source.checks.declare import Options, Unpack, expectation, one_of
-from sql_source.checks.divergence import Partition
-from sql_source.checks.fields import Bounds, Field, show
 from sql_source.checks.rules import Outcome, Rows, Whole
-from sql_source.checks.table import Table
+from sql_source.checks.rules.divergence import Partition
+from sql_source.checks.rules.fields import Bounds, Field, show
+from sql_source.checks.rules.table import Table
 from sql_source.core.duck import literal
 from sql_source.core.errors import ConfigError
 

@@ -6,12 +6,12 @@ import itertools
 from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
-from sql_source.checks.conditions import parse_condition
 from sql_source.checks.declare import Options, Unpack, expectation, one_of
-from sql_source.checks.fields import Field, show
 from sql_source.checks.rules import Rows
-from sql_source.checks.table import Skip, Table
-from sql_source.checks.uniqueness import is_unique
+from sql_source.checks.rules.conditions import parse_condition
+from sql_source.checks.rules.fields import Field, show
+from sql_source.checks.rules.table import Skip, Table
+from sql_source.checks.rules.uniqueness import is_unique
 from sql_source.core.duck import quote
 from sql_source.core.errors import ConfigError
 

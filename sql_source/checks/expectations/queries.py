@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from sql_source.checks.conditions import with_loaded_names
 from sql_source.checks.declare import Options, Unpack, expectation
-from sql_source.checks.fields import show
 from sql_source.checks.rules import Outcome, Whole, within
-from sql_source.checks.table import Table
+from sql_source.checks.rules.conditions import with_loaded_names
+from sql_source.checks.rules.fields import show
+from sql_source.checks.rules.table import Table
 
 _LISTED = 200  # rows in a result
 _PLACEHOLDER = re.compile(r"'(?:[^']|'')*'|\{([^\W\d]\w*)\}")  # texts are matched only to be passed over

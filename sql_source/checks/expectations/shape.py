@@ -7,10 +7,10 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from sql_source.checks.declare import Options, Unpack, expectation
-from sql_source.checks.fields import Bounds, show
 from sql_source.checks.rules import Outcome, Whole
-from sql_source.checks.table import Table
-from sql_source.checks.type_names import has_type
+from sql_source.checks.rules.fields import Bounds, show
+from sql_source.checks.rules.table import Table
+from sql_source.checks.rules.type_names import has_type
 from sql_source.core.errors import ConfigError
 
 

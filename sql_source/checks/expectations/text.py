@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from sql_source.checks.declare import Options, Unpack, expectation, one_of
-from sql_source.checks.fields import Bounds, Field
-from sql_source.checks.regexes import compiled, matches
 from sql_source.checks.rules import Rows
-from sql_source.checks.table import Table
+from sql_source.checks.rules.fields import Bounds, Field
+from sql_source.checks.rules.regexes import compiled, matches
+from sql_source.checks.rules.table import Table
 from sql_source.core.duck import literal
 from sql_source.core.errors import ConfigError, require
 

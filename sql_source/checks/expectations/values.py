@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from sql_source.checks.declare import Options, Unpack, expectation
-from sql_source.checks.fields import Bounds, show
 from sql_source.checks.rules import Rows
+from sql_source.checks.rules.fields import Bounds, show
+from sql_source.checks.rules.table import Table
+from sql_source.checks.rules.uniqueness import is_unique
 from sql_source.checks.subject import NEW, ROW
-from sql_source.checks.table import Table
-from sql_source.checks.uniqueness import is_unique
 from sql_source.core.duck import quote
 from sql_source.core.errors import ConfigError
 from sql_source.core.schema import Column, TableSchema

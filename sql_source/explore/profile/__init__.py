@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from sql_source.checks import Subject, Suite, judge
-from sql_source.checks.fields import show
+from sql_source.checks.rules.fields import show
 from sql_source.core.errors import ConfigError
 from sql_source.core.info import TableInfo, align, count
 from sql_source.core.results import CheckResult, Expectation, OnFail, Validation, jsonable

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from sql_source.checks.fields import Field, Kind
+from sql_source.checks.rules.fields import Field, Kind
+from sql_source.checks.rules.table import mask_of
 from sql_source.checks.subject import ROW
-from sql_source.checks.table import mask_of
 from sql_source.core.duck import to_arrow
 from sql_source.core.schema import Column
 from sql_source.explore.data import Relation

@@ -8,8 +8,8 @@ from typing import Any
 
 from sql_source.checks.check import Check
 from sql_source.checks.rules import Rows
+from sql_source.checks.rules.table import Scratch, Table, measure_together
 from sql_source.checks.subject import NEW, ROW, Count, Subject
-from sql_source.checks.table import Scratch, Table, measure_together
 from sql_source.core.duck import literal
 from sql_source.core.results import Action
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from sql_source.explore.keys import Field
+from sql_source.explore.assets.keys import Field
 from sql_source.extract.database import Database
 from sql_source.extract.selection import Selection
 

@@ -6,10 +6,10 @@ from contextlib import suppress
 
 import pyarrow as pa
 
-from sql_source.checks.rows import RowTest, count
+from sql_source.checks.judging.rows import RowTest, count
+from sql_source.checks.rules.table import CANNOT_RUN, Scratch
 from sql_source.checks.subject import Count, Subject, Tally
 from sql_source.checks.suite import Suite
-from sql_source.checks.table import CANNOT_RUN, Scratch
 from sql_source.core.duck import Connection, typed
 from sql_source.core.schema import TableSchema
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from sql_source.checks.table import Skip, Table, batches
+from sql_source.checks.rules.table import Skip, Table, batches
 
 _WORTH_A_PROOF = 50_000  # rows
 _HASHES_AT_ONCE = 4_000_000  # 32 MB

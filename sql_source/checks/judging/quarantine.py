@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 
 import duckdb
 
+from sql_source.checks.rules.table import Scratch, fetch
 from sql_source.checks.subject import ROW, Subject
-from sql_source.checks.table import Scratch, fetch
 from sql_source.core.duck import literal, names, quote
 
 _ROWS_AT_ONCE = 1_000_000  # a DELETE cannot spill to disk

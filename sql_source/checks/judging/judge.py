@@ -10,17 +10,17 @@ from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sql_source.checks import rows
 from sql_source.checks.check import Check
-from sql_source.checks.evidence import describe
-from sql_source.checks.history import compare_with_history
-from sql_source.checks.hooks import Hook, run_hook
-from sql_source.checks.quarantine import move_rows, steady_row_numbers
-from sql_source.checks.rows import RowTest
+from sql_source.checks.judging import rows
+from sql_source.checks.judging.evidence import describe
+from sql_source.checks.judging.history import compare_with_history
+from sql_source.checks.judging.hooks import Hook, run_hook
+from sql_source.checks.judging.quarantine import move_rows, steady_row_numbers
+from sql_source.checks.judging.rows import RowTest
 from sql_source.checks.rules import Whole, within
+from sql_source.checks.rules.table import CANNOT_RUN, NOT_ITS_FAULT, Scratch, Table, measure_together
 from sql_source.checks.subject import Count, Subject
 from sql_source.checks.suite import Suite
-from sql_source.checks.table import CANNOT_RUN, NOT_ITS_FAULT, Scratch, Table, measure_together
 from sql_source.core.errors import CheckFailed
 from sql_source.core.results import CheckResult, Validation, jsonable
 

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from dateutil.relativedelta import relativedelta
 
 from sql_source.core import types
-from sql_source.explore.keys import CLOCK, Field
+from sql_source.explore.assets.keys import CLOCK, Field
 from sql_source.extract.database import Database
 from sql_source.extract.selection import Expression, Selection, bound, raw
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from sql_source.checks.table import Skip, Table
+from sql_source.checks.rules.table import Skip, Table
 
 
 @dataclass(frozen=True)

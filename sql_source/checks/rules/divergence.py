@@ -6,8 +6,8 @@ import itertools
 import math
 from typing import Any, NamedTuple
 
-from sql_source.checks.fields import Field
-from sql_source.checks.table import Table
+from sql_source.checks.rules.fields import Field
+from sql_source.checks.rules.table import Table
 from sql_source.core.errors import ConfigError
 
 _LISTED = 1000  # values outside the partition that a result lists

@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from sql_source.checks.fields import show
-from sql_source.checks.rows import RowTest
+from sql_source.checks.judging.rows import RowTest
 from sql_source.checks.rules import Rows
+from sql_source.checks.rules.fields import show
 from sql_source.checks.subject import NEW, ROW, Count, Subject
 from sql_source.core.duck import names, quote
 

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import duckdb
 import pyarrow as pa
 
-from sql_source.checks.fields import Field
+from sql_source.checks.rules.fields import Field
 from sql_source.checks.subject import Subject
 from sql_source.core.duck import Connection, literal, registered
 

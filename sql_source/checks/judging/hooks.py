@@ -11,11 +11,11 @@ import pyarrow as pa
 
 from sql_source.checks.check import Check
 from sql_source.checks.declare import one_of
-from sql_source.checks.evidence import finding_of
-from sql_source.checks.rows import action_for
+from sql_source.checks.judging.evidence import finding_of
+from sql_source.checks.judging.rows import action_for
 from sql_source.checks.rules import Rows
+from sql_source.checks.rules.table import Scratch, fetch, mask_of
 from sql_source.checks.subject import ROW, Count, Subject
-from sql_source.checks.table import Scratch, fetch, mask_of
 from sql_source.core.duck import names, to_arrow
 from sql_source.core.errors import ConfigError
 from sql_source.core.results import CheckResult, Expectation, OnFail

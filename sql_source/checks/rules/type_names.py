@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from sql_source.checks.fields import kind_of
+from sql_source.checks.rules.fields import kind_of
 from sql_source.core.schema import Column
 
 # By DuckDB's name: its aliases in SQL, SQLAlchemy, NumPy, pandas, Arrow and Spark.

@@ -6,7 +6,7 @@ import re
 
 import duckdb
 
-from sql_source.checks.table import Table
+from sql_source.checks.rules.table import Table
 from sql_source.core.duck import literal
 from sql_source.core.errors import ConfigError
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from sql_source.core.errors import ConfigError, unknown
-from sql_source.explore.batch import Batch, BatchRequest, in_order, matching
+from sql_source.explore.assets.batch import Batch, BatchRequest, in_order, matching
 from sql_source.flow.resource import Resource
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from sql_source.explore.resources import resource_of
 from sql_source.flow.resource import Resource
 
 if TYPE_CHECKING:
-    from sql_source.explore.assets import Asset
+    from sql_source.explore.assets.base import Asset
 
 
 @dataclass(frozen=True, repr=False)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from sql_source.checks.fields import Field
+from sql_source.checks.rules.fields import Field
 from sql_source.core.duck import quote
 from sql_source.core.errors import ConfigError
 from sql_source.core.schema import TableSchema

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sql_source.core.errors import ConfigError
-from sql_source.explore.assets import Asset
-from sql_source.explore.batch import Batch
+from sql_source.explore.assets.base import Asset
+from sql_source.explore.assets.batch import Batch
 from sql_source.extract.files import SUFFIXES, File, FileSet, Folder, ReaderOptions
 from sql_source.flow.file_feed import FileFeed
 from sql_source.flow.resource import Resource

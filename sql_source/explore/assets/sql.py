@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sql_source.core.errors import ConfigError, unknown
-from sql_source.explore.assets import Asset
-from sql_source.explore.batch import Batch
-from sql_source.explore.keys import Field
-from sql_source.explore.samplers import SAMPLERS
-from sql_source.explore.splitters import SPLITTERS, DatePart, Key, split
+from sql_source.explore.assets.base import Asset
+from sql_source.explore.assets.batch import Batch
+from sql_source.explore.assets.keys import Field
+from sql_source.explore.assets.samplers import SAMPLERS
+from sql_source.explore.assets.splitters import SPLITTERS, DatePart, Key, split
 from sql_source.explore.sql_rows import SqlRows
 from sql_source.extract import catalog
 from sql_source.extract.reader import Reader

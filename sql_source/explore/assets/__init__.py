@@ -1,0 +1,1 @@
+"""Tables, queries and files as assets, and the batches that they are cut into."""
