@@ -16,6 +16,8 @@ from sql_source.extract.database import Database
 from sql_source.extract.dialects.base import UNSIZED
 from sql_source.extract.selection import Selection
 
+_END = re.compile(r";[\s;]*(--[^\n'\"]*\s*)*$")  # a closing semicolon, and any comments after it
+
 
 def table_names(database: Database, schema: str | None, views: bool = False) -> list[str]:
     with database.connect("list its tables") as connection:
@@ -46,7 +48,7 @@ def reflect(database: Database, schema: str | None, names: list[str]) -> dict[st
     with database.connect(f"describe {', '.join(names[:3])}") as connection, _unknown_types_allowed():
         database.dialect.reflect(connection, metadata, names)
     tables = {table.name: table for table in metadata.tables.values()}
-    if missing := set(names) - tables.keys():  # SQLAlchemy only warns
+    if missing := set(names) - tables.keys():
         raise SourceError(
             f"Source {database}: could not describe {min(missing)}. Check that it can be queried."
         )
@@ -70,7 +72,7 @@ def select_table(database: Database, table: sa.Table) -> Selection:
 
 def select_query(database: Database, name: str, query: str) -> Selection:
     """The user's SELECT, taken as it is written: a colon in it is not a parameter."""
-    query = re.sub(r"[\s;]+$", "", query).replace(":", r"\:")
+    query = _END.sub("", query).replace(":", r"\:")
     with database.connect(f"run the query for {name}") as connection, _unknown_types_allowed():
         columns = database.dialect.describe_query(connection, query)
     if len({column.name for column in columns}) < len(columns):

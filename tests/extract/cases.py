@@ -223,6 +223,7 @@ SQLITE = [
     case("NUMERIC", "BIGINT", "1", unfit=("x",)),
     case("NUMERIC", "DOUBLE", "1.0", "0.1"),
     case("BOOLEAN", "BOOLEAN", "true", sql={"0": "false", "1": "true", "'f'": "false"}, unfit=("", "maybe")),
+    case("BOOLEAN", "DOUBLE", "1.0000000000000002"),
     case("BOOLEAN", "BIGINT", "0", "4", "-1"),
     case("", "BIGINT", sql={"1": "1"}),
     case("", "DOUBLE", sql={"1": "1.0", "2.5": "2.5"}),

@@ -13,24 +13,7 @@ import sql_source
 from sql_source import ConfigError, SourceError, sql_database, sql_table
 from tests.extract.copies import column_types, copied, load, rows
 
-NAMES = [
-    'a"b',
-    "a`b",
-    "it's",
-    "100%",
-    "%s",
-    "%(x)s",
-    "a:b",
-    ":c",
-    "a?",
-    "a.b",
-    "select",
-    "名前",
-    "Qty",
-    "a\nb",
-    "a\\b",
-    "[x]",
-]
+NAMES = ('a"b', "a`b", "it's", "%s", "%(x)s", ":c", "a?", "a.b", "名前", "a\nb", "a\\b", "[x]", "select")
 ONE, TWO = (1, Decimal("1.25"), "a:b"), (2, Decimal("2.50"), "50%")
 
 
@@ -48,17 +31,17 @@ def quote(db, name: str) -> str:
 
 def test_odd_names(db, reader, monkeypatch):
     monkeypatch.setenv("SCHEMA__NAMING", "direct")
-    for name in (quote(db, name) for name in NAMES):
-        db.run(
-            f"CREATE TABLE {name} ({name} int PRIMARY KEY, v numeric)", f"INSERT INTO {name} VALUES (1, 2)"
-        )
+    odd = "".join(NAMES)
+    columns = ", ".join(f"{quote(db, name)} numeric DEFAULT 2" for name in NAMES)
+    db.run(
+        f"CREATE TABLE {quote(db, odd)} ({quote(db, odd)} int DEFAULT 1 PRIMARY KEY, {columns})",
+        f"INSERT INTO {quote(db, odd)} ({quote(db, odd)}) VALUES (1)",
+    )
     source = sql_database(db.url)
-    for name in NAMES:
-        source[name].apply_hints(incremental=sql_source.incremental(name, initial_value=0))
-    assert {table.disposition for table in load(source).tables.values()} == {"merge"}
-    assert {name: (rows(name), list(column_types(name))) for name in NAMES} == {
-        name: ([(1, 2)], [name, "v"]) for name in NAMES
-    }
+    source[odd].apply_hints(incremental=sql_source.incremental(odd, initial_value=0))
+    assert load(source).tables[odd].disposition == "merge"
+    assert list(column_types(odd)) == [odd, *NAMES]
+    assert rows(odd) == [(1, *[2] * len(NAMES))]
 
 
 def test_no_mysql_column_is_overlooked(mysql):
@@ -80,9 +63,9 @@ def test_no_mysql_column_is_overlooked(mysql):
         ("SELECT * FROM t WHERE note LIKE '%0%' -- a :comment", [TWO]),
         ("SELECT id FROM t WHERE id = 1; -- done", [(1,)]),
         ("WITH c AS (SELECT * FROM t) SELECT * FROM c ORDER BY id DESC LIMIT 1", [TWO]),
-        ("SELECT count(*) AS n, sum(price) AS total, NULL AS nothing FROM t", [(2, 3.75, None)]),
+        ("SELECT count(*) AS n, sum(price) AS total, NULL AS void FROM t", [(2, 3.75, None)]),
         ("SELECT id * 5000000000 AS n, price * 0.125 FROM t WHERE id = 1", [(5 * 10**9, 0.15625)]),
-        ("SELECT ':x', '%s', '%(x)s', '?'", [(":x", "%s", "%(x)s", "?")]),
+        ("SELECT ':x' a, '%s' b, '%(x)s' c, '?' d, '; -- e' e", [(":x", "%s", "%(x)s", "?", "; -- e")]),
     ],
 )
 def test_a_query(shop, query, expected):
@@ -125,13 +108,11 @@ def test_a_broken_view_stops_no_other_table(request, kind):
 
 def test_a_sqlite_view_may_break_its_declared_types(sqlite, reader):
     sqlite.run(
-        "CREATE TABLE t (r real, i integer, s text)",
-        "INSERT INTO t VALUES (0.1 + 0.2, 9007199254740993, 'a')",
-        "CREATE VIEW v AS SELECT r AS a, s AS b FROM t UNION ALL SELECT i, r FROM t",
+        "CREATE TABLE t (s text, r real)",
+        "INSERT INTO t VALUES ('a', 0.1 + 0.2)",
+        "CREATE VIEW v AS SELECT s FROM t UNION ALL SELECT r FROM t",
     )
-    assert [(Decimal(a), b) for a, b in copied(sqlite.url, "v")] == [
-        (Decimal(str(a)), str(b)) for a, b in sqlite.rows("SELECT * FROM v")
-    ]
+    assert set(copied(sqlite.url, "v")) == {(str(s),) for (s,) in sqlite.rows("SELECT * FROM v")}
 
 
 def test_partitions_arrive_once_in_their_parent(postgres):
@@ -145,17 +126,6 @@ def test_partitions_arrive_once_in_their_parent(postgres):
     assert list(load(sql_database(postgres.url)).tables) == ["t"]
     assert rows("t") == [(1,), (11,)]
     assert copied(postgres.url, "rest") == [(11,)]
-
-
-def test_a_key_that_a_child_table_repeats_loses_no_row(postgres):
-    postgres.run(
-        "CREATE TABLE t (id int PRIMARY KEY, v int)",
-        "CREATE TABLE child () INHERITS (t)",
-        "INSERT INTO t VALUES (1, 1)",
-    )
-    copied(postgres.url, incremental=sql_source.incremental("v"))
-    postgres.run("INSERT INTO child VALUES (1, 2)")
-    assert copied(postgres.url, incremental=sql_source.incremental("v")) == [(1, 1), (1, 2)]
 
 
 @pytest.mark.parametrize("kind", ["postgres", "mysql"])

@@ -16,7 +16,7 @@ from sqlalchemy.dialects import mysql
 from sql_source.core import types
 from sql_source.core.errors import ConfigError
 from sql_source.core.schema import Column
-from sql_source.extract.dialects import mysql_packets, mysql_tls
+from sql_source.extract.dialects import mysql_columns, mysql_packets, mysql_tls
 from sql_source.extract.dialects.base import Blocks, Dialect, Trouble, select
 from sql_source.extract.selection import Expression, Selection, bound, raw
 
@@ -38,19 +38,6 @@ _TYPES: dict[Any, str] = {
     mysql.FLOAT: "FLOAT",
     mysql.TINYBLOB | mysql.MEDIUMBLOB | mysql.LONGBLOB: "BLOB",
 }
-# https://dev.mysql.com/doc/dev/mysql-server/latest/field__types_8h.html
-_FIELD_TYPES: dict[int, Any] = {
-    4: mysql.FLOAT,
-    5: mysql.DOUBLE,
-    7: mysql.TIMESTAMP,
-    10: sa.DATE,
-    11: mysql.TIME,
-    12: mysql.DATETIME,
-    13: mysql.YEAR,
-    245: mysql.JSON,
-}
-_INTEGER_FIELDS, _BIT_FIELD, _DECIMAL_FIELD, _STRING_FIELDS = (1, 2, 3, 8, 9), 16, 246, range(249, 256)
-_UNSIGNED_FLAG, _BINARY_CHARSET = 32, 63
 _YEAR_ONE = {"DATE": -719_162, "TIMESTAMP": -719_162 * 86_400 * 10**6}  # as Arrow counts it
 
 
@@ -92,11 +79,11 @@ class MySql(Dialect):
     def readable_names(self, connection: sa.Connection, schema: str | None) -> list[str]:
         return super().readable_names(connection, _named(connection, schema))
 
+    def reflect(self, connection: sa.Connection, metadata: sa.MetaData, names: list[str]) -> None:
+        mysql_columns.reflect(connection, metadata, names)
+
     def describe_result(self, connection: sa.Connection, cursor: Any) -> list[sa.Column[Any]]:
-        if connection.dialect.driver == "pymysql":  # it tells more than the standard description
-            return [sa.Column(field.name, _field_type(field)) for field in cursor._result.fields]
-        known = {**_FIELD_TYPES, _BIT_FIELD: mysql.BIT, _DECIMAL_FIELD: mysql.DECIMAL}
-        return [sa.Column(name, known.get(code, sa.types.NullType)) for name, code, *_ in cursor.description]
+        return mysql_columns.describe_result(connection, cursor)
 
     def column_type(self, declared: sa.types.TypeEngine[Any]) -> str:
         if isinstance(declared, mysql.BIT):
@@ -148,20 +135,6 @@ def _named(connection: sa.Connection, schema: str | None) -> str:
     if name := schema or connection.dialect.default_schema_name:
         return name
     raise ConfigError("The URL names no database. End it with /name, or pass schema.")
-
-
-def _field_type(field: Any) -> Any:
-    """The type of a query's column, from PyMySQL's description of it."""
-    code, unsigned = field.type_code, bool(field.flags & _UNSIGNED_FLAG)
-    if code in _INTEGER_FIELDS:  # the stated size of a computed number is only an estimate
-        return mysql.BIGINT(unsigned=unsigned)
-    if code == _DECIMAL_FIELD:  # the length counts the sign and the point
-        return mysql.DECIMAL(field.length - (not unsigned) - bool(field.scale), field.scale)
-    if code == _BIT_FIELD:
-        return mysql.BIT(field.length)
-    if code in _STRING_FIELDS:
-        return sa.BLOB if field.charsetnr == _BINARY_CHARSET else sa.TEXT
-    return _FIELD_TYPES.get(code, sa.types.NullType)
 
 
 def _wire(expression: Expression, column: Column) -> Expression:

@@ -40,7 +40,8 @@ class _Read(NamedTuple):
 
 
 def read(connection: sa.Connection, selection: Selection, dialect: Dialect) -> Blocks:
-    if not _suits(connection, selection):
+    # In a view even a text column may hold floats, of which SQLite prints too few digits.
+    if not (_suits(connection, selection) and (key := _storage_key(connection, selection))):
         yield from dialect.read_rows(connection, selection)
         return
     # One statement serves a small table, and lets an increment use the cursor's index.
@@ -48,9 +49,6 @@ def read(connection: sa.Connection, selection: Selection, dialect: Dialect) -> B
     block, rows, size = _read_block(connection, selection.first(most), dialect)
     if block and rows < most:
         yield from [block] if rows else []
-        return
-    if not (key := _storage_key(connection, selection)):
-        yield from dialect.read_rows(connection, selection)
         return
     keys = sa.select(*key).select_from(selection.source).order_by(*key)
     after: list[Expression] = []

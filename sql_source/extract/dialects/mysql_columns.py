@@ -1,0 +1,94 @@
+"""The columns of MySQL's tables and results, with SQLAlchemy's types.
+
+SQLAlchemy's own reflection parses SHOW CREATE TABLE, and leaves out any column whose line it cannot read.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
+
+_WHERE = "WHERE table_schema = :schema AND table_name IN :names"
+_COLUMNS = f"""
+    SELECT table_name, column_name, column_type, is_nullable = 'YES' FROM information_schema.columns
+    {_WHERE} ORDER BY ordinal_position
+"""
+_KEYS = f"""
+    SELECT table_name, column_name FROM information_schema.statistics
+    {_WHERE} AND index_name = 'PRIMARY' ORDER BY seq_in_index
+"""
+# https://dev.mysql.com/doc/dev/mysql-server/latest/field__types_8h.html
+_INTEGERS, _BIT, _DECIMAL, _STRINGS = (1, 2, 3, 8, 9), 16, 246, range(249, 256)
+_UNSIGNED_FLAG, _BINARY_CHARSET = 32, 63
+_FIELD_TYPES: dict[int, Any] = {
+    4: mysql.FLOAT,
+    5: mysql.DOUBLE,
+    7: mysql.TIMESTAMP,
+    10: sa.DATE,
+    11: mysql.TIME,
+    12: mysql.DATETIME,
+    13: mysql.YEAR,
+    _BIT: mysql.BIT,
+    245: mysql.JSON,
+    _DECIMAL: mysql.DECIMAL,
+}
+
+
+def reflect(connection: sa.Connection, metadata: sa.MetaData, names: list[str]) -> None:
+    def by_table(query: str) -> dict[str, list[Any]]:
+        statement = sa.text(query).bindparams(sa.bindparam("names", names, expanding=True))
+        found = defaultdict(list)
+        for row in connection.execute(statement, {"schema": schema}):
+            table, *facts = (fact.decode() if isinstance(fact, bytes) else fact for fact in row)
+            found[table].append(facts)
+        return found
+
+    schema = metadata.schema or connection.dialect.default_schema_name
+    keys = by_table(_KEYS)
+    for table, facts in by_table(_COLUMNS).items():
+        columns = {name: sa.Column(name, _parse(type_), nullable=bool(null)) for name, type_, null in facts}
+        key = [name for (name,) in keys[table]]
+        sa.Table(
+            table,
+            metadata,
+            *columns.values(),
+            sa.PrimaryKeyConstraint(*key if columns.keys() >= set(key) else ()),
+        )
+
+
+def describe_result(connection: sa.Connection, cursor: Any) -> list[sa.Column[Any]]:
+    if connection.dialect.driver == "pymysql":  # it tells more than the standard description
+        return [sa.Column(field.name, _field_type(field)) for field in cursor._result.fields]
+    return [sa.Column(name, _FIELD_TYPES.get(code)) for name, code, *_ in cursor.description]
+
+
+def _parse(spelled: str) -> Any:
+    """A type from a spelling such as `int(10) unsigned`."""
+    name = re.split(r"\W", spelled)[0]
+    known: dict[str, Any] = {**mysql.base.ischema_names, "uuid": sa.UUID}
+    if name in ("enum", "set"):
+        members = re.findall("'((?:[^']|'')*)'", spelled)
+        return known[name](*(member.replace("''", "'") for member in members))
+    if name not in known:
+        return sa.types.NullType
+    sizes = [int(size) for size in re.findall(r"[(,](\d+)", spelled)]
+    if name in ("datetime", "time", "timestamp"):
+        return known[name](fsp=max(sizes, default=None))
+    return known[name](*sizes, **({"unsigned": True} if "unsigned" in spelled else {}))
+
+
+def _field_type(field: Any) -> Any:
+    code, unsigned = field.type_code, bool(field.flags & _UNSIGNED_FLAG)
+    if code in _INTEGERS:  # the stated size of a computed number is only an estimate
+        return mysql.BIGINT(unsigned=unsigned)
+    if code == _DECIMAL:  # the length counts the sign and the point
+        return mysql.DECIMAL(field.length - (not unsigned) - bool(field.scale), field.scale)
+    if code == _BIT:
+        return mysql.BIT(field.length)
+    if code in _STRINGS:
+        return sa.BLOB if field.charsetnr == _BINARY_CHARSET else sa.TEXT
+    return _FIELD_TYPES.get(code)
