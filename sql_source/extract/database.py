@@ -169,8 +169,10 @@ class Database:
     def _kind(self, cause: Any, was_connected: bool) -> type[SourceError]:
         if trouble := self.dialect.trouble(cause):
             return Cancelled if trouble == "cancelled" else Interrupted
+        if not was_connected:
+            return Unreachable
         is_lost = isinstance(cause, OSError) or self.engine.dialect.is_disconnect(cause, None, None)
-        return Interrupted if was_connected and is_lost else SourceError
+        return Interrupted if is_lost else SourceError
 
 
 def _reason(cause: BaseException) -> str:

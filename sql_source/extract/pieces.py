@@ -69,12 +69,11 @@ class ByKey(Cutter):
 
     def _compare(self, compare: Comparison, boundary: Sequence[Any]) -> Expression:
         columns, values = list(map(raw, self._columns)), list(map(self.dialect.parameter, boundary))
-        condition: Expression = compare(sa.tuple_(*columns), sa.tuple_(*values))
         if self.dialect.indexes_row_comparisons:
-            return condition
-        is_up = compare is operator.gt
-        beyond, reaches = (operator.gt, operator.ge) if is_up else (operator.lt, operator.le)
-        condition = compare(columns.pop(), values.pop())
+            columns, values = [sa.tuple_(*columns)], [sa.tuple_(*values)]
+        # Spelled out, (a, b) > (x, y) is a >= x AND (a > x OR b > y).
+        beyond, reaches = (operator.gt, operator.ge) if compare is operator.gt else (operator.lt, operator.le)
+        condition: Expression = compare(columns.pop(), values.pop())
         for column, value in zip(reversed(columns), reversed(values), strict=True):
             condition = reaches(column, value) & (beyond(column, value) | condition)
         return condition
@@ -91,7 +90,7 @@ class ByPage(Cutter):
         return [end] if end < pages else None
 
     def piece(self, after: Boundary, last: Boundary) -> Selection:
-        place = sa.literal_column("ctid")
+        place: Expression = sa.literal_column("ctid")
         ends = ((operator.ge, after), (operator.lt, last))
         return self.rows.where(*(compare(place, bound(f"({end[0]},0)")) for compare, end in ends if end))
 

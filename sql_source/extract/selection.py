@@ -61,6 +61,12 @@ class _Untyped(sa.types.UserDefinedType[Any]):
 
     cache_ok = True
 
+    def literal_processor(self, dialect: sa.Dialect) -> Any:
+        """For a query that is shown to the user, with its values."""
+        return lambda value: str(
+            sa.literal(value).compile(dialect=dialect, compile_kwargs={"literal_binds": True})
+        )
+
 
 def raw(expression: Expression) -> Expression:
     """The value as the driver returns it."""

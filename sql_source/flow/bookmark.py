@@ -5,8 +5,11 @@ from __future__ import annotations
 import inspect
 import marshal
 import shutil
+import sqlite3
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -32,18 +35,37 @@ class Bookmark:
 
     @classmethod
     def find(cls, folder: Path, fingerprint: str) -> Bookmark | None:
-        """The bookmark of this very read, if it is recent. Any other is thrown away, with its parts."""
-        if facts := parts.read_manifest(folder):
-            found = cls(**facts["bookmark"])
-            is_recent = time.time() - facts["saved_at"] < _KEPT_FOR_SECONDS
-            is_whole = all((folder / part_name(number)).exists() for number in range(found.parts))
-            if found.fingerprint == fingerprint and is_recent and is_whole:
-                return found
-        shutil.rmtree(folder, ignore_errors=True)
-        return None
+        """The bookmark of this very read, if it is recent and has all its parts."""
+        if not (facts := parts.read_manifest(folder)):
+            return None
+        found = cls(**facts["bookmark"])
+        is_recent = time.time() - facts["saved_at"] < _KEPT_FOR_SECONDS
+        is_whole = all((folder / part_name(number)).exists() for number in range(found.parts))
+        return found if found.fingerprint == fingerprint and is_recent and is_whole else None
 
     def save(self, folder: Path) -> None:
         parts.write_manifest(folder, {"bookmark": asdict(self), "saved_at": time.time()})
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[Path]:
+    """The folder, for this read alone. If an overlapping run has it, a spare one that is not kept."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    # SQLite's lock works on every system, between threads too, and ends with a killed process.
+    with closing(sqlite3.connect(f"{folder}.lock", timeout=0, check_same_thread=False)) as lock:
+        with suppress(sqlite3.OperationalError):
+            lock.execute("BEGIN EXCLUSIVE")
+        if lock.in_transaction:
+            yield folder
+        else:
+            with tempfile.TemporaryDirectory(prefix=".spare-", dir=folder.parent) as spare:
+                yield Path(spare)
+
+
+def discard(folder: Path) -> None:
+    if folder.exists():
+        with claimed(folder) as ours:
+            shutil.rmtree(ours, ignore_errors=True)
 
 
 def part_name(number: int) -> str:

@@ -57,7 +57,7 @@ class Course:
 
         may_share = bool(request.executor) and not (earlier or self.snapshot_is_lost)
         is_shared = cutter.needs_snapshot or (may_share and database.dialect.shares_snapshots)
-        return Piecewise(read, cutter, request, folder, earlier or Bookmark(digest(), size), is_shared)
+        return Piecewise(read, cutter, request, folder, Bookmark(digest(), size), is_shared)
 
     def in_pieces(self, piecewise: Piecewise) -> Generator[Chunk, None, None]:
         try:

@@ -28,7 +28,7 @@ from sql_source.extract.pieces import Boundary, Cutter
 from sql_source.extract.selection import Selection
 from sql_source.extract.sizing import TooNarrow
 from sql_source.flow import parts
-from sql_source.flow.bookmark import Bookmark, part_name
+from sql_source.flow.bookmark import Bookmark, claimed, part_name
 from sql_source.flow.feed import ReadAgain, Request
 from sql_source.flow.hints import SECTION
 from sql_source.flow.retry import Retries
@@ -57,6 +57,16 @@ class Piecewise:
 
     def chunks(self) -> Generator[Chunk, None, None]:
         """In the order of the pieces, whichever worker is done first."""
+        with claimed(self.folder) as self.folder:
+            if not self.in_one_snapshot and (
+                earlier := Bookmark.find(self.folder, self.bookmark.fingerprint)
+            ):
+                self.bookmark = earlier
+            else:
+                shutil.rmtree(self.folder, ignore_errors=True)
+            yield from self._chunks()
+
+    def _chunks(self) -> Generator[Chunk, None, None]:
         try:
             self._begin()
             for number in range(self.bookmark.parts):

@@ -26,7 +26,7 @@ def gated(db, row):
     """Make the view v, whose reader waits at a row while a `Gate` is shut."""
     slowed(
         db,
-        f"IF id = {row} THEN PERFORM pg_advisory_xact_lock_shared(1), pg_advisory_xact_lock_shared(2); END IF",
+        f"IF id = {row} THEN PERFORM pg_advisory_xact_lock_shared(n) FROM generate_series(1, 2) n; END IF",
         f"IF id = {row} THEN DO GET_LOCK(database(), 600), RELEASE_LOCK(database()); END IF",
     )
 

@@ -204,6 +204,20 @@ def test_pieces_of_another_map_are_not_resumed(sqlite):
     assert copied("DISTINCT salt") == [("b",)]
 
 
+def test_a_run_that_overlaps_another_leaves_its_pieces_alone(sqlite):
+    numbers(sqlite, 50)
+
+    def overlap():
+        before = {part: part.read_bytes() for part in kept_parts()}
+        other = pipeline(destination=sql_source.destinations.duckdb("other.duckdb"))
+        other.run(table(sqlite).add_map(lambda row: {"id": -row["id"]}))
+        assert before and {part: part.read_bytes() for part in kept_parts()} == before
+
+    load(table(sqlite).add_map(at_row(35, overlap)))
+    assert ids() == list(range(50))
+    assert query("SELECT count(*), min(id) FROM t", "other.duckdb") == [(50, -49)]
+
+
 def test_a_dry_run_or_a_broken_map_leaves_no_pieces(sqlite):
     numbers(sqlite, 30)
     pipeline().run(table(sqlite), dry_run=True)
