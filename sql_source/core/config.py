@@ -111,22 +111,25 @@ class Config:
             if found is not None:
                 yield found
 
-    def _expand(self, value: Any, seen: tuple[str, ...]) -> Any:
+    def _expand(self, value: Any, seen: tuple[str, ...], key: str = "") -> Any:
         def read(name: str) -> Any:
-            found = None if name in seen else os.environ.get(name) or self._raw(tuple(name.split(".")))
-            if found is None:
+            if text := os.environ.get(name):
+                return text
+            if name in seen or (found := self._raw(tuple(name.split(".")))) is None:
                 raise ConfigError(
                     f"A setting refers to ${{{name}}}, which has no value. "
                     f"Set that environment variable, or add it to {self.secrets_file}."
                 )
-            return self._expand(found, (*seen, name))
+            return self._expand(found, (*seen, name), name)
 
         if isinstance(value, dict):
-            return {key: self._expand(item, seen) for key, item in value.items()}
+            return {name: self._expand(item, seen, name) for name, item in value.items()}
         if not isinstance(value, str):
             return value
         if (whole := _REFERENCE.fullmatch(value)) and whole[1]:
             return read(whole[1])
+        if str(key).endswith("password"):  # it may hold any characters, and an error would show them
+            return value
         return _REFERENCE.sub(lambda match: match[2] or str(read(match[1])), value)
 
     @cached_property

@@ -20,6 +20,7 @@ from sql_source.extract.dialects import dialect_for
 _PACKAGES = {"psycopg": "'psycopg[binary]'", "psycopg2": "psycopg2-binary", "MySQLdb": "mysqlclient"}
 _REMEDIES = {
     ("unexpected keyword", "connection option"): "Check the options after the ? in the URL.",
+    ("'cryptography'",): "Install it with: pip install cryptography",
     ("encoding",): "Connect with UTF-8.",
     ("password", "access denied for user", "authentication"): "Check the user name and password.",
     ("ssl", "tls", "certificate"): "Check the URL's TLS options, and that the server has TLS on.",
@@ -44,6 +45,8 @@ class Unreachable(SourceError):
 
 class Database:
     """Connects on first use. It can be pickled for a worker, unless it wraps the user's own Engine."""
+
+    role, remedies = "Source", _REMEDIES  # for messages
 
     # Resources with the same credentials share a pool, so that `max_connections` holds across them.
     _shared: ClassVar[weakref.WeakValueDictionary[Any, Database]] = weakref.WeakValueDictionary()
@@ -161,8 +164,10 @@ class Database:
         except (*expected, *while_connecting) as error:
             cause = getattr(error, "orig", None) or error
             reason = redact(_reason(cause), self.url)
-            remedies = (text for words, text in _REMEDIES.items() if any(w in reason.lower() for w in words))
-            message = f"Source {self}: could not {doing}: {reason}. {next(remedies, '')}".strip()
+            remedies = (
+                text for words, text in self.remedies.items() if any(w in reason.lower() for w in words)
+            )
+            message = f"{self.role} {self}: could not {doing}: {reason}. {next(remedies, '')}".strip()
             # The driver's own error is left out of the chain, as it may hold the password.
             raise self._kind(cause, was_connected=bool(connection))(message) from None
 

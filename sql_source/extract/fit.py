@@ -36,6 +36,8 @@ def fit(values: pa.Array, type_: str) -> pa.Array:
         fitted = values.cast(target)
         if _cast_is_exact(values, fitted):
             return fitted
+        if type_ == "FLOAT" and pa.types.is_floating(values.type):
+            return pc.if_else(_are_equal(values, fitted), fitted, None)
     return _parse(values.cast(pa.string()), type_)
 
 
@@ -57,15 +59,15 @@ def fit_lists(values: pa.Array, type_: str, fit_items: Callable[[pa.Array], pa.A
 def to_array(values: Sequence[Any], type_: str) -> pa.Array:
     """Python values, ready for `fit`: in the column's type if they plainly belong to it, else as text."""
     kinds = set(map(type, values)) - {type(None)}
-    # Arrow would wrap a long decimal around, and bend a list's items to fit.
-    if kinds <= {python_type(type_)} - {Decimal, list}:
+    # Arrow would wrap a long decimal around, and bend a list's items to fit. Only bytes have no exact text.
+    if kinds <= {python_type(type_)} - (set() if type_.startswith("BLOB") else {Decimal, list}):
         with suppress(*_CANNOT_CONVERT, UnicodeError):
             return pa.array(values, pa.float64() if type_ == "FLOAT" else types.to_arrow(type_))
     if kinds <= {str}:
         with suppress(UnicodeError):
             return pa.array(values, pa.string())
     if kinds <= {int, float, Decimal}:
-        spell = to_text if Decimal in kinds and type_ == "VARCHAR" else str
+        spell = to_text if Decimal in kinds else str
         return pa.array([None if value is None else spell(value) for value in values], pa.string())
     return pa.array([None if value is None else _to_bytes(value) for value in values], pa.binary())
 
@@ -133,10 +135,9 @@ def _decode(values: pa.Array) -> pa.Array:
 
 def _cast_is_exact(values: pa.Array, fitted: pa.Array) -> bool:
     """Arrow's safe cast refuses most losses. These are the ones that it lets through."""
-    if pa.types.is_floating(values.type):
-        return _all(pc.or_(pc.equal(fitted.cast(values.type), values), pc.is_nan(values)))
     if not pa.types.is_string(values.type):
-        return not pa.types.is_boolean(fitted.type) or _all(pc.equal(fitted.cast(values.type), values))
+        may_round = pa.types.is_floating(values.type) or pa.types.is_boolean(fitted.type)
+        return not may_round or _all(_are_equal(values, fitted))
     if pa.types.is_integer(fitted.type):
         return not _has_letters(values)  # it reads "0x1F" as 31
     if pa.types.is_decimal(fitted.type):
@@ -147,6 +148,10 @@ def _cast_is_exact(values: pa.Array, fitted: pa.Array) -> bool:
             errors = pc.abs(pc.divide(pc.subtract(real, read), real))  # NaN for a zero, which max skips
             return _all(pc.is_finite(real)) and not (pc.max(errors).as_py() or 0) > 1e-9
     return True
+
+
+def _are_equal(values: pa.Array, fitted: pa.Array) -> pa.Array:
+    return pc.or_(pc.equal(fitted.cast(values.type), values), pc.not_equal(values, values))  # or NaN
 
 
 def _has_letters(text: pa.Array) -> bool:
@@ -161,9 +166,7 @@ def _validate(text: pa.Array, type_: str) -> pa.Array:
 def _parse(text: pa.Array, type_: str) -> pa.Array:
     """DuckDB reads more spellings than Arrow, such as `infinity`. It also rounds, so a pattern guards it."""
     value, guard = "v", f"regexp_full_match(v, '{_exact_spellings(type_)}')"
-    if type_ == "FLOAT":
-        guard = "TRY_CAST(v AS FLOAT) = TRY_CAST(v AS DOUBLE) OR TRY_CAST(v AS FLOAT)::VARCHAR = v"
-    elif type_.startswith("DECIMAL"):
+    if type_.startswith("DECIMAL"):
         text = without_exponents(text)
     elif type_ in types.MOMENTS:
         value = r"regexp_replace(v, '^(\d+-\d+-\d+)(.*) BC$', '\1 (BC)\2')"
@@ -182,7 +185,7 @@ def _exact_spellings(type_: str) -> str:
     time = rf"\d\d?:\d\d(:\d\d(\.\d{{1,{9 if type_.endswith('_NS') else 6}}}0*)?)?"
     if type_ in types.INTEGERS:
         return r"[-+]?\d+"
-    if type_ == "DOUBLE":
+    if type_ in types.FLOATS:
         return r"(?i)[-+]?([\d.]+(e[-+]?\d+)?|inf|infinity|nan)"
     if type_.startswith("DECIMAL"):
         return rf"[-+]?\d*(\.\d{{0,{types.to_arrow(type_).scale}}}0*)?"

@@ -63,9 +63,12 @@ class _Untyped(sa.types.UserDefinedType[Any]):
 
     def literal_processor(self, dialect: sa.Dialect) -> Any:
         """For a query that is shown to the user, with its values."""
-        return lambda value: str(
-            sa.literal(value).compile(dialect=dialect, compile_kwargs={"literal_binds": True})
-        )
+
+        def write(value: Any) -> Any:
+            type_: Any = sa.literal(value).type.dialect_impl(dialect)
+            return type_.literal_processor(dialect)(value)
+
+        return write
 
 
 def raw(expression: Expression) -> Expression:

@@ -14,7 +14,7 @@ from sql_source.extract import catalog
 from sql_source.extract.database import Database
 from sql_source.extract.incremental import Incremental
 from sql_source.flow.feed import Origin
-from sql_source.flow.hints import CHUNK_SIZE, SECTION, Hints, WriteDisposition
+from sql_source.flow.hints import SECTION, Hints, WriteDisposition
 from sql_source.flow.reflection import Reflection
 from sql_source.flow.resource import Resource, Source
 from sql_source.flow.sql_feed import SqlFeed
@@ -55,7 +55,7 @@ def sql_database(
         engine_kwargs: For SQLAlchemy's `create_engine`.
         max_connections: The most connections that are open at once.
     """
-    settings = _Settings(Config(), None)
+    settings = _Settings(Config())
     schema = (metadata.schema if metadata else None) or schema or settings.get("schema", str)
     database = settings.database(credentials, engine_kwargs, max_connections)
     reflection = Reflection(
@@ -74,8 +74,7 @@ def sql_database(
         )
     else:
         names = catalog.resolve(database, schema, names)
-    hints = settings.hints(chunk_size, backend)
-    return Source(Resource(name, _table_feed(reflection, name), hints) for name in names)
+    return Source(settings.of(name).resource(reflection, name, chunk_size, backend) for name in names)
 
 
 def sql_table(
@@ -99,7 +98,7 @@ def sql_table(
     primary_key: str | Sequence[str] | None = None,
     included_columns: Sequence[str] | None = None,
     excluded_columns: Sequence[str] | None = None,
-    query: str | None = None,
+    query: str | sa.ClauseElement | None = None,
 ) -> Resource:
     """A resource for one table, view or query. It takes the arguments of `sql_database`, and these.
 
@@ -110,54 +109,85 @@ def sql_table(
         primary_key: The key, if not the table's own.
         included_columns: Read only these.
         excluded_columns: Read all but these.
-        query: A SELECT to read instead of a table.
+        query: A SELECT to read instead of a table, as text or from SQLAlchemy.
     """
-    config = Config()
-    if not (name := table or config.get(*SECTION, "table")):
+    settings = _Settings(Config())
+    if not (name := settings.get("table", str, table)):
         raise ConfigError('sql_table needs a table. Pass table="orders", or set sources.sql_database.table.')
-    settings = _Settings(config, name)
+    settings = settings.of(name)
     schema = (metadata.schema if metadata else None) or schema or settings.get("schema", str)
     database = settings.database(credentials, engine_kwargs, max_connections)
-    hints = settings.hints(chunk_size, backend).updated(
+    query = settings.query() if query is None else query
+    if query is None and not settings.get("defer_table_reflect", flag, defer_table_reflect):
+        (name,) = catalog.resolve(database, schema, [name])
+    reflection = Reflection(
+        database, schema, metadata, table_adapter_callback, type_adapter_callback, query_adapter_callback
+    )
+    return settings.resource(
+        reflection,
+        name,
+        chunk_size,
+        backend,
+        query,
         incremental=incremental,
         write_disposition=write_disposition,
         primary_key=primary_key,
         included_columns=included_columns,
         excluded_columns=excluded_columns,
     )
-    if text := query or config.get(*SECTION, name, "query"):
-        feed = SqlFeed(
-            database, Origin(database.address, "", name), lambda _: catalog.select_query(database, name, text)
+
+
+def _feed(reflection: Reflection, name: str, query: Any) -> SqlFeed:
+    database = reflection.database
+    if query is not None:
+        describe = catalog.select_query if isinstance(query, str) else catalog.select_statement
+        return SqlFeed(
+            database, Origin(database.address, "", name), lambda _: describe(database, name, query)
         )
-        return Resource(name, feed, hints)
-    if not settings.get("defer_table_reflect", flag, defer_table_reflect):
-        (name,) = catalog.resolve(database, schema, [name])
-    reflection = Reflection(
-        database, schema, metadata, table_adapter_callback, type_adapter_callback, query_adapter_callback
-    )
-    return Resource(name, _table_feed(reflection, name), hints)
-
-
-def _table_feed(reflection: Reflection, name: str) -> SqlFeed:
-    origin = Origin(reflection.database.address, reflection.schema or "", name)
+    origin = Origin(database.address, reflection.schema or "", name)
     select, expect = functools.partial(reflection.select, name), functools.partial(reflection.expect, name)
-    return SqlFeed(reflection.database, origin, select, expect, reflection.forget)
+    return SqlFeed(database, origin, select, expect, reflection.forget)
 
 
 class _Settings:
     """An argument wins over a table's own section, and that over the source's."""
 
-    def __init__(self, config: Config, table: str | None) -> None:
+    def __init__(self, config: Config, *tables: str) -> None:
         self._config = config
-        self._sections = [(*SECTION, table), SECTION] if table and table != "credentials" else [SECTION]
+        self._sections = [*((*SECTION, table) for table in tables if table != "credentials"), SECTION]
+
+    def of(self, table: str) -> _Settings:
+        return _Settings(self._config, table)
 
     def get(self, name: str, kind: Callable[[Any], Any], given: Any = None) -> Any:
-        found = (self._config.value(*section, name, kind=kind, default=None) for section in self._sections)
-        return given if given is not None else next((value for value in found if value is not None), None)
+        if given is not None:
+            return given
+        for section in self._sections:
+            found = self._config.get(*section, name)
+            # A table may be named like a setting, and then this is its section.
+            if found is not None and (name == "credentials" or not isinstance(found, dict)):
+                return self._config.value(*section, name, kind=kind, default=None)
+        return None
 
-    def hints(self, chunk_size: int | None, backend: str | None) -> Hints:
-        return Hints(chunk_size=CHUNK_SIZE).updated(
-            chunk_size=self.get("chunk_size", int, chunk_size), backend=self.get("backend", str, backend)
+    def query(self) -> Any:
+        """Only a table's own section can hold one."""
+        return next((self._config.get(*section, "query") for section in self._sections[:-1]), None)
+
+    def resource(
+        self,
+        reflection: Reflection,
+        name: str,
+        chunk_size: int | None,
+        backend: str | None,
+        query: Any = None,
+        **hints: Any,
+    ) -> Resource:
+        hints |= {
+            "chunk_size": self.get("chunk_size", int, chunk_size),
+            "backend": self.get("backend", str, backend),
+        }
+        return Resource(
+            name, _feed(reflection, name, self.query() if query is None else query), Hints().updated(**hints)
         )
 
     def database(

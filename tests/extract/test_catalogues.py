@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime as dt
 from collections import Counter
 from typing import Any
 
@@ -16,11 +17,13 @@ from tests.extract.copies import column_types, load
 def comparable(value: Any) -> Any:
     if isinstance(value, list):
         return tuple(map(comparable, value))
+    if isinstance(value, dt.datetime) and not value.tzinfo:
+        return value.replace(tzinfo=dt.timezone.utc)
     return bytes(value) if isinstance(value, memoryview) else value
 
 
 def differing(db: Database, schema: str | None, names: list[str]) -> dict[str, tuple[Any, Any]]:
-    """Load the tables. For each that differs, give a row that only the source has, and one that only we have."""
+    """Load the tables. For each that differs, give a row that only the source has, and one only we have."""
     source = sql_source.sql_database(db.url, schema, table_names=names)
     found = {}
     for name in names:
@@ -47,6 +50,8 @@ def both_sides(db: Database, schema: str | None, name: str) -> tuple[Any, Any]:
         copy.execute("ATTACH 'copy.duckdb' (READ_ONLY)")
         arrived = duck.to_arrow(copy, f"SELECT {', '.join(ours)} FROM copy.data.t")
     query = f"SELECT {', '.join(theirs)} FROM {table}"
+    if db.kind == "mysql":
+        query = f"SET STATEMENT time_zone = '+00:00' FOR {query}"
     return db.rows(query), zip(*(column.to_pylist() for column in arrived.columns), strict=True)
 
 

@@ -16,7 +16,7 @@ import sql_source
 from sql_source.core.types import TIMESTAMPTZ
 from sql_source.extract import catalog, pieces
 from sql_source.extract.dialects import dialect_for
-from sql_source.extract.dialects.base import UNSIZED, select
+from sql_source.extract.dialects.base import UNSIZED, Dialect, select
 from tests.extract.copies import column_types, copied, load, texts
 
 DUCKDB_VALUES = {
@@ -76,6 +76,25 @@ def test_a_missing_duckdb_file_is_not_created(project):
     with pytest.raises(sql_source.SourceError, match="does not exist"):
         copied("duckdb:///gone.duckdb")
     assert not (project / "gone.duckdb").exists()
+
+
+def test_a_database_with_no_dialect_module(postgres, monkeypatch):
+    monkeypatch.setattr("sql_source.extract.database.dialect_for", lambda _: Dialect())
+    values = {
+        "timestamp": "2024-01-31 12:00:00.000001",
+        "timestamptz": "2024-01-31 12:00:00+00",
+        "numeric": "1" * 30 + ".5",
+        "float8": "0.30000000000000004",
+        "json": '{"a":  1.10}',
+        "bytea": "ab",
+        "interval": "1 day 00:00:01",
+        "uuid": DUCKDB_VALUES["UUID"],
+        "time": "12:00:00.5",
+    }
+    postgres.run("CREATE TABLE t AS SELECT " + ", ".join(f"'{v}'::{t} AS \"{t}\"" for t, v in values.items()))
+    table = sql_source.sql_table(postgres.engine, "t", incremental=sql_source.incremental("timestamp"))
+    assert [load(table).tables["t"].rows_loaded for _ in range(2)] == [1, 0]
+    assert texts("t") == [tuple(values.values())]
 
 
 class Compiled:

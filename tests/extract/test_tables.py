@@ -44,6 +44,19 @@ def test_odd_names(db, reader, monkeypatch):
     assert rows(odd) == [(1, *[2] * len(NAMES))]
 
 
+def test_mysql_tables_that_differ_only_in_case(mysql):
+    mysql.run(
+        "CREATE TABLE t (a int PRIMARY KEY) SELECT 1 AS a", "CREATE TABLE T (b int PRIMARY KEY) SELECT 2 AS b"
+    )
+    load(sql_database(mysql.url))
+    assert (rows("t"), rows("t_2")) == ([(1,)], [(2,)])
+
+
+def test_a_query_from_sqlalchemy(shop):
+    table = sa.table("t", sa.column("id"), sa.column("price"))
+    assert copied(shop.url, query=sa.select(table).where(table.c.id == 2)) == [TWO[:2]]
+
+
 def test_no_mysql_column_is_overlooked(mysql):
     mysql.run(
         """CREATE TABLE t (

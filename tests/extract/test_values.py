@@ -121,6 +121,22 @@ def test_a_users_engine_gives_the_same_values(request, reader, kind, driver, opt
     assert texts("theirs") == texts("t")
 
 
+def test_a_map_that_changes_nothing_changes_no_value(db):
+    fill_wide_table(db)
+    mapped = sql_source.sql_table(db.url, "t").with_name("mapped").add_map(dict)
+    load([sql_source.sql_table(db.url, "t"), mapped])
+    assert (column_types("mapped"), texts("mapped")) == (column_types("t"), texts("t"))
+
+
+def test_odd_values_pass_through_a_package(db):
+    fill_wide_table(db)
+    pipeline = sql_source.pipeline("copy", dataset_name="data")
+    pipeline.extract(sql_source.sql_table(db.url, "t").with_name("packed"))
+    pipeline.load()
+    load(sql_source.sql_table(db.url, "t"))
+    assert (column_types("packed"), texts("packed")) == (column_types("t"), texts("t"))
+
+
 def test_a_table_of_one_nullable_column(db, reader):
     values = [(None,), ("",), (None,), ("\\.",), (None,)]
     db.run("CREATE TABLE t (v text)")

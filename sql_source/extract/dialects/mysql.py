@@ -99,7 +99,7 @@ class MySql(Dialect):
     def for_rows(self, expression: Expression, column: Column) -> Expression:
         # Not CAST, which quietly cuts a value off at max_allowed_packet.
         value = raw(_wire(expression, column))
-        for charset in ("binary",) if column.type == "BLOB" else ("utf8mb4", "binary"):
+        for charset in () if column.type == "BLOB" else ("utf8mb4", "binary"):
             value = raw(sa.func.convert(value.op("USING")(sa.literal_column(charset))))
         return value
 

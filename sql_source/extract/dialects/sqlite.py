@@ -59,7 +59,7 @@ class Sqlite(Dialect):
     @contextmanager
     def session(self, connection: sa.Connection) -> Iterator[None]:
         driver: Any = connection.connection.driver_connection
-        if not driver.in_transaction:
+        if begins := not driver.in_transaction:
             connection.exec_driver_sql("BEGIN")  # one snapshot for all of a table's statements
         driver.create_function(sqlite_times.FUNCTION, 1, sqlite_times.microseconds, deterministic=True)
         driver.create_function("sql_source_date_part", 2, sqlite_times.date_part, deterministic=True)
@@ -69,6 +69,9 @@ class Sqlite(Dialect):
             yield
         finally:
             driver.text_factory = text_factory
+            if begins:  # on an autocommit connection nobody else would
+                with suppress(sqlite3.Error):
+                    driver.execute("ROLLBACK")
 
     def interrupt(self, driver_connection: Any) -> None:
         driver_connection.interrupt()
