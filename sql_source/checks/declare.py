@@ -6,7 +6,19 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Protocol, TypedDict, TypeVar, cast
+from dataclasses import replace
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Literal,
+    ParamSpec,
+    Protocol,
+    TypedDict,
+    TypeVar,
+    cast,
+    get_args,
+)
 
 from sql_source.checks.rules import Rows, Rule
 from sql_source.checks.rules.conditions import parse_condition
@@ -47,6 +59,8 @@ class Method(Protocol[P]):
 
 
 RESULT_FORMATS = ("BOOLEAN_ONLY", "BASIC", "SUMMARY", "COMPLETE")
+ON_FAIL = get_args(OnFail)
+SAMPLE = 20  # unexpected rows that a result lists, unless its format says otherwise
 
 _DEFAULTS = {"on_fail": "fail", "scope": "table"}
 _STANDARD = [
@@ -58,7 +72,16 @@ _STANDARD_HELP = """
 Also takes `mostly` (the share of rows that must pass), `row_condition` (a SQL predicate),
 `on_fail` ("fail", "quarantine" or "warn"), `scope`, `result_format`, `catch_exceptions` and `meta`."""
 # Suites from Great Expectations carry these, and they change no verdict.
-_IGNORED = ("batch_id", "include_config", "parse_strings_as_datetimes", "output_strftime_format", "windows")
+_IGNORED = (
+    "batch_id",
+    "include_config",
+    "parse_strings_as_datetimes",
+    "output_strftime_format",
+    "windows",
+    "allow_cross_type_comparisons",
+    "auto",
+    "profiler_config",
+)
 _FORMAT_KEYS = (
     "result_format",
     "partial_unexpected_count",
@@ -97,9 +120,7 @@ def expectation(build: Callable[Concatenate[Any, P], Rule]) -> Method[P]:
 
 def rule_of(expectation: Expectation) -> Rule:
     """Build an expectation's rule. It reads no data."""
-    if expectation.type not in _BUILDERS:
-        raise unknown("expectation", expectation.type, expectation_types())
-    build, own = _BUILDERS[expectation.type]
+    build, own = _builder(expectation.type)
     if lacking := [n for n, p in own.items() if p.default is p.empty and expectation.kwargs.get(n) is None]:
         raise ConfigError(f"{expectation.type} needs {' and '.join(lacking)}.")
     try:
@@ -110,9 +131,11 @@ def rule_of(expectation: Expectation) -> Rule:
 
 def checked(given: Expectation) -> Expectation:
     """An expectation with plain values and each option in its place. A mistake raises ConfigError."""
-    if given.type not in _BUILDERS:
-        raise unknown("expectation", given.type, expectation_types())
-    own = _BUILDERS[given.type][1]
+    if (
+        given.type not in _BUILDERS and str(given.type).lower() in _BUILDERS
+    ):  # GX 0.x has `..._A_to_be_greater_than_B`
+        given = replace(given, type=given.type.lower())
+    own = _builder(given.type)[1]
     kwargs = {k: _plain(v) for k, v in given.kwargs.items() if k not in _IGNORED and v is not None}
     if not isinstance(kwargs.get("meta", {}), dict):
         raise ConfigError(f"{given.type}: meta must be a dict, such as {{'notes': 'Why this holds.'}}.")
@@ -129,7 +152,7 @@ def checked(given: Expectation) -> Expectation:
                 value = kwargs[name] = exact(value)  # as a saved suite holds a long decimal
         if problem := _problem(name, value, annotation):
             raise ConfigError(f"{given.type}: {name} must be {problem}, not {value!r}.")
-    one_of("on_fail", on_fail, ("fail", "quarantine", "warn"))
+    one_of("on_fail", on_fail, ON_FAIL)
     one_of("scope", kwargs.get("scope", "table"), ("table", "load"))
     result_format(kwargs.get("result_format", "BASIC"))
     parse_condition(kwargs.get("row_condition"), kwargs.get("condition_parser"))
@@ -149,11 +172,17 @@ def one_of(kind: str, value: Any, choices: Iterable[str]) -> None:
 def result_format(given: str | Mapping[str, Any]) -> dict[str, Any]:
     """A result format in its long form."""
     chosen = dict(given) if isinstance(given, Mapping) else {"result_format": given}
-    chosen = {"result_format": "BASIC", "partial_unexpected_count": 20, **chosen}
+    chosen = {"result_format": "BASIC", "partial_unexpected_count": SAMPLE, **chosen}
     for key in chosen:
         one_of("result_format key", key, _FORMAT_KEYS)
     one_of("result_format", chosen["result_format"], RESULT_FORMATS)
     return chosen
+
+
+def _builder(name: str) -> tuple[Callable[..., Rule], dict[str, inspect.Parameter]]:
+    if name not in _BUILDERS:
+        raise unknown("expectation", name, expectation_types())
+    return _BUILDERS[name]
 
 
 def _problem(name: str, value: Any, annotation: str) -> str | None:
@@ -178,7 +207,11 @@ def _problem(name: str, value: Any, annotation: str) -> str | None:
 
 def _plain(value: Any) -> Any:
     """Lists in place of sets, ranges and arrays, so that an expectation can be compared and saved."""
+    if isinstance(value, str | bytes | None) and not hasattr(value, "tolist"):
+        return value
     if hasattr(value, "tolist"):
+        if getattr(getattr(value, "dtype", None), "str", "")[1:] == "M8[ns]":  # NumPy would give integers
+            value = value.astype("datetime64[us]")
         value = value.tolist()
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}

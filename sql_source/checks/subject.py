@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from sql_source.core.duck import Connection, names, quote
 from sql_source.core.errors import ConfigError
+from sql_source.core.results import Expectation
 from sql_source.core.schema import TableSchema
 
 # Two columns that `Subject.marked` adds: a row's number, and whether this run brought it.
@@ -45,7 +46,7 @@ class Tally:
 
 
 def _no_table(name: str) -> str:
-    raise ConfigError(f"The table {name!r} is out of reach here. Run this check in a pipeline that loads it.")
+    raise ConfigError(f"The table {name!r} is out of reach here. Run this check on a batch, or in a load.")
 
 
 def _no_source(name: str, query: str) -> pa.Table:
@@ -73,7 +74,11 @@ class Subject:
     label: str = ""  # what the user calls the table
     chunk_size: int = 100_000  # rows for each call of a hook
     read_only: bool = False  # nothing is being loaded, so nothing is moved or remembered
-    positions: bool = False  # rows are known by their position, as in a DataFrame
+    row_labels: Callable[[list[int]], list[Any]] | None = (
+        None  # for rows known by position, as in a DataFrame
+    )
+    # The source's own query for some columns of a check's unexpected rows, if it can have one.
+    source_query: Callable[[Expectation, list[str]], str | None] = lambda expectation, columns: None
     result_format: str | dict[str, Any] = "BASIC"  # for checks that name none
 
     @property

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from sql_source.checks.check import Check
-from sql_source.checks.declare import checked, one_of, rule_of
+from sql_source.checks.declare import ON_FAIL, checked, one_of, rule_of
 from sql_source.checks.expectations import Expectations, known_to_gx
 from sql_source.checks.rules import Rows
 from sql_source.core.errors import ConfigError
+from sql_source.core.info import count
 from sql_source.core.results import Expectation, OnFail, jsonable
 
 # Beside the columns, these arguments say what a check is about. The others say how strict it is.
@@ -42,7 +43,7 @@ class Suite(Expectations["Suite"]):
 
     def __repr__(self) -> str:
         lines = [f"  {check.rule.sentence}" for check in self.checks()]
-        return "\n".join([f"Suite {self.name!r} with {len(lines)} expectations", *lines])
+        return "\n".join([f"Suite {self.name!r} with {count(len(lines), 'expectation')}", *lines])
 
     def add(self, expectation: Expectation) -> Suite:
         """Add an expectation, or update the same check on the same columns.
@@ -116,21 +117,22 @@ class Suite(Expectations["Suite"]):
 
         `on_fail` replaces that of every expectation. One that blames no rows fails rather than quarantines.
         """
-        one_of("on_fail", on_fail or "fail", ("fail", "quarantine", "warn"))
+        one_of("on_fail", on_fail or "fail", ON_FAIL)
         if isinstance(source, Suite):
             name, expectations, meta = source.name, source.expectations, source.meta
         else:
             name, expectations, meta = _read(source)
-        suite = cls(name)
+        suite = cls(name, [on_failure(each, on_fail or each.on_fail) for each in expectations])
         suite.meta = dict(meta)
-        for expectation in expectations:
-            wanted = on_fail or expectation.on_fail
-            if wanted == "quarantine" and not isinstance(
-                rule_of(checked(replace(expectation, on_fail="fail"))), Rows
-            ):
-                wanted = "fail"
-            suite.expectations.append(checked(replace(expectation, on_fail=wanted)))
         return suite
+
+
+def on_failure(expectation: Expectation, wanted: OnFail) -> Expectation:
+    """The expectation with this `on_fail`, or with "fail" if it blames no rows to quarantine."""
+    failing = replace(expectation, on_fail="fail")
+    if wanted == "quarantine" and not isinstance(rule_of(checked(failing)), Rows):
+        return failing
+    return replace(expectation, on_fail=wanted)
 
 
 def _read(source: Any) -> tuple[str, list[Expectation], dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ from sql_source.checks import Suite
 from sql_source.core.results import Validation, jsonable
 from sql_source.explore.assets.batch import Batch, BatchRequest
 from sql_source.explore.validator import Validator
-from sql_source.report import archive, slack
+from sql_source.report import archive, notebook, slack
 
 if TYPE_CHECKING:
     from sql_source.explore.context import DataContext
@@ -48,6 +49,14 @@ class CheckpointResult:
             for batch, found in self.batches
         ]
         return {"name": self.name, "success": self.success, "validation_results": results}
+
+    def _repr_html_(self) -> str:
+        tables = (
+            notebook.render("notebook_checks", headline=batch.file or batch.id, checks=found.results)
+            for batch, found in self.batches
+            if not found.success
+        )
+        return f"<p>{html.escape(repr(self).splitlines()[0])}</p>{''.join(tables)}"
 
     def __repr__(self) -> str:
         failed = [f"{batch.id}, {found}" for batch, found in self.batches if not found.success]

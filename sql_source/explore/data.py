@@ -16,13 +16,14 @@ import pyarrow as pa
 
 from sql_source.core import duck, naming
 from sql_source.core.chunk import UNFIT, Chunk
+from sql_source.core.errors import ConfigError
 from sql_source.core.schema import Column, TableSchema
 from sql_source.explore import frames
 from sql_source.explore.assets.base import Asset
 from sql_source.explore.assets.batch import Batch
 from sql_source.explore.resources import ResourceRows
 from sql_source.explore.sql_rows import SqlRows
-from sql_source.extract.files import NO_VALUES, FileSet
+from sql_source.extract.files import NO_VALUES, FileSet, guessed
 from sql_source.extract.sizing import TooNarrow
 from sql_source.flow.resource import Resource
 
@@ -82,13 +83,15 @@ def opened(data: Any) -> pa.Table | Stream:
         return frames.SparkFrame(data)
     if isinstance(data, FileSet | ResourceRows | SqlRows | frames.SparkFrame):
         return data
-    return frames.to_arrow(data)
+    if not (table := frames.to_arrow(data)).num_columns:
+        raise ConfigError("The data has no columns.")
+    return table
 
 
 def schema_of(source: pa.Table | Stream) -> TableSchema:
     if not isinstance(source, pa.Table):
         return source.schema
-    with duck.connect() as db:
+    with duck.calculator() as db:
         found = db.from_arrow(source.schema.empty_table()).types
     columns = [
         # DuckDB 1.x takes a column of nothing but nulls for integers.
@@ -139,6 +142,5 @@ def _copied(chunks: Iterable[Chunk], schema: TableSchema, limit: int | None) -> 
 
 def _create(db: duck.Connection, schema: TableSchema) -> TableSchema:
     schema = distinct_names(schema)
-    columns = (f"{duck.quote(c.name)} {'VARCHAR' if c.type == NO_VALUES else c.type}" for c in schema.columns)
-    db.execute(f"CREATE TABLE data ({', '.join(columns)})")
+    db.execute(f"CREATE TABLE data {duck.definition(guessed(schema).columns)}")
     return schema

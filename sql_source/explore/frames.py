@@ -25,10 +25,10 @@ def to_arrow(data: Any) -> pa.Table:
     library = library_of(data)
     try:
         if library == "pandas" and hasattr(data, "columns"):
-            return pa.Table.from_pandas(data, preserve_index=False)
+            return _from_pandas(data)
         if library == "polars" and hasattr(data, "lazy"):
             return data.lazy().collect().to_arrow()
-        if hasattr(data, "__arrow_c_stream__"):
+        if not library and hasattr(data, "__arrow_c_stream__"):
             return data if isinstance(data, pa.Table) else pa.table(data)
     except (pa.ArrowException, ValueError, OverflowError) as error:
         raise ConfigError(
@@ -39,6 +39,15 @@ def to_arrow(data: Any) -> pa.Table:
         "The data must be an Arrow table, a pandas, Polars or Spark DataFrame, a file's path, a resource, "
         f"an asset or a batch, not a {type(data).__name__}."
     )
+
+
+def _from_pandas(frame: Any) -> pa.Table:
+    """pandas makes floats of a column that has no values, whatever it was meant to hold."""
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    for place, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
+        if column.type == pa.float64() and 0 < len(column) == column.null_count:
+            table = table.set_column(place, name, pa.nulls(len(column)))
+    return table
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Any
 
 from sql_source.core.errors import ConfigError, unknown
 from sql_source.explore.assets.files import READABLE
+from sql_source.explore.assets.splitters import DatePart
 from sql_source.explore.assets.sql import checked
 from sql_source.extract.files import Folder, ReaderOptions
 
@@ -54,8 +55,14 @@ def from_yaml(text: str) -> Settings:
     """A datasource's settings. The YAML may also nest them under its name, or hold one connector alone."""
     import yaml
 
+    class Loader(yaml.SafeLoader):
+        """It also reads what `yaml.dump` writes for a tuple and a `DatePart`, and still runs no code."""
+
+    python, date_part = "tag:yaml.org,2002:python", f"{DatePart.__module__}.DatePart"
+    Loader.add_constructor(f"{python}/tuple", Loader.yaml_constructors["tag:yaml.org,2002:seq"])
+    Loader.add_constructor(f"{python}/object/apply:{date_part}", lambda _, node: node.value[0].value)
     try:
-        found = yaml.safe_load(text)
+        found = yaml.load(text, Loader)
     except yaml.YAMLError as error:  # its own message quotes the line, which may hold a password
         mark = getattr(error, "problem_mark", None)
         raise ConfigError(

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import functools
+import shutil
+import tempfile
+import weakref
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
+import pyarrow as pa
+
 from sql_source.core.chunk import WORKING, Chunk
-from sql_source.core.schema import TableSchema
+from sql_source.core.schema import Column, TableSchema
 from sql_source.explore.sql_rows import SqlRows, without_unsized
 from sql_source.extract.files import NO_VALUES, File, FileSet, holding_all
 from sql_source.flow.data_feed import DataFeed
@@ -42,27 +47,36 @@ class ResourceRows:
             reading = self.resource.read()
         columns = without_unsized(reading.schema).columns
         if hints.steps:
-            columns = holding_all(
-                replace(column, type=NO_VALUES) if chunk.data[column.name].type == "null" else column
-                for chunk in self._mapped
-                for column in chunk.columns
-                if column.name not in WORKING
-            )
+            columns = holding_all(column for found in self._mapped.values() for column in found)
         has_key = set(reading.plan.key) <= {column.name for column in columns}
         return TableSchema(self.resource.name, columns, tuple(reading.plan.key) if has_key else ())
 
     def chunks(self, columns: Sequence[str], limit: int | None) -> Generator[Chunk, None, None]:
         if self.resource.hints.steps:
-            yield from (replace(chunk, columns=self.schema.columns) for chunk in self._mapped)
+            for file in self._mapped:
+                with pa.OSFile(file) as stored:
+                    data = pa.ipc.open_stream(stored).read_all()
+                yield Chunk(data, self.schema.columns, len(data))
             return
         narrow, own = self.resource.copy(), self.resource.hints.limit
         narrow.hints = narrow.hints.updated(included_columns=columns, limit=limit if own is None else own)
         yield from _chunks(narrow)
 
     @functools.cached_property
-    def _mapped(self) -> list[Chunk]:
-        """Only the last row tells which columns the maps make, so these rows are held in memory."""
-        return list(_chunks(self.resource))
+    def _mapped(self) -> dict[str, tuple[Column, ...]]:
+        """Only the last row tells which columns the maps make, so each chunk waits in a file. By its path."""
+        folder = tempfile.mkdtemp(prefix="sql_source_")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        files: dict[str, tuple[Column, ...]] = {}
+        for number, chunk in enumerate(_chunks(self.resource)):
+            with pa.ipc.new_stream(file := f"{folder}/{number}", chunk.data.schema) as writer:
+                writer.write_table(chunk.data)
+            files[file] = tuple(
+                replace(column, type=NO_VALUES) if chunk.data[column.name].type == "null" else column
+                for column in chunk.columns
+                if column.name not in WORKING
+            )
+        return files
 
 
 def _chunks(resource: Resource) -> Generator[Chunk, None, None]:

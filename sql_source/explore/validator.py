@@ -7,6 +7,7 @@ import importlib.util
 import os
 import uuid
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,9 +22,12 @@ from sql_source.explore import suites
 from sql_source.explore.assets.batch import Batch, BatchRequest
 from sql_source.explore.data import Relation, to_relation
 from sql_source.explore.view import View
+from sql_source.report import notebook
 
 if TYPE_CHECKING:
     from sql_source.explore.context import DataContext
+
+SavedSuite = Suite | str | os.PathLike[str] | Mapping[str, Any]
 
 
 class Validator(Expectations[CheckResult]):
@@ -50,6 +54,10 @@ class Validator(Expectations[CheckResult]):
         name = self.active_batch.id if self.active_batch else self._view.schema.name
         return f"Validator of {name}, with the columns {', '.join(self.columns())}\n{self.expectation_suite}"
 
+    @property
+    def expectation_suite_name(self) -> str:
+        return self.expectation_suite.name
+
     def _expect(self, expectation: Expectation) -> CheckResult:
         suite = Suite(self.expectation_suite.name, [expectation])
         (result,) = self._judge(suite, self._view.relation(suite, more_to_come=True), "BASIC").results
@@ -58,11 +66,15 @@ class Validator(Expectations[CheckResult]):
 
     def validate(
         self,
-        suite: Suite | str | os.PathLike[str] | Mapping[str, Any] | None = None,
+        suite: SavedSuite | None = None,
         result_format: str | dict[str, Any] = "BASIC",
+        *,
+        expectation_suite: SavedSuite | None = None,  # as Great Expectations calls it
     ) -> Validation:
         """Run a whole suite, by default the one collected here. It reads only the columns that it needs."""
-        suite = Suite.load(self.expectation_suite if suite is None else suite)
+        suite = Suite.load(
+            next(s for s in (suite, expectation_suite, self.expectation_suite) if s is not None)
+        )
         return self._judge(suite, self._view.relation(suite), result_format)
 
     def head(self, n_rows: int = 5, fetch_all: bool = False) -> Any:
@@ -104,31 +116,32 @@ class Validator(Expectations[CheckResult]):
             new_rows=rows.rows,
             label=self._view.label,
             read_only=True,
-            positions=self._view.has_positions,
+            row_labels=self._view.row_labels,
+            source_query=self._view.source_query,
             result_format=result_format,
-            other_table=self._other_tables(rows.db),
             other_source=self._other_source,
         )
-        return judge(suite, subject).validation
-
-    def _other_tables(self, db: duck.Connection) -> Callable[[str], str]:
-        @functools.cache
-        def other_table(name: str) -> str:
-            if not self.active_batch:
-                raise ConfigError(
-                    f"The table {name!r} is out of reach. Run this check on a batch, or in a load."
-                )
-            other, lent = to_relation(self.active_batch.neighbour(name)), f"other_{uuid.uuid4().hex}"
-            db.register(lent, _to_arrow(other))
-            return duck.typed(lent, other.schema.columns)
-
-        return other_table
+        if self.active_batch:
+            subject = replace(subject, other_table=_neighbours(self.active_batch, rows.db))
+        return notebook.shown(judge(suite, subject).validation)
 
     def _other_source(self, name: str, query: str) -> pa.Table:
         if not self._context:
             raise ConfigError(f"The datasource {name!r} is out of reach. Use context.get_validator.")
         batch = self._context.get_batch(datasource_name=name, runtime_parameters={"query": query})
         return _to_arrow(to_relation(batch))
+
+
+def _neighbours(batch: Batch, db: duck.Connection) -> Callable[[str], str]:
+    """Lends other tables of the batch's datasource to `db`, each once."""
+
+    @functools.cache
+    def lend(name: str) -> str:
+        other, lent = to_relation(batch.neighbour(name)), f"other_{uuid.uuid4().hex}"
+        db.register(lent, _to_arrow(other))
+        return duck.typed(lent, other.schema.columns)
+
+    return lend
 
 
 def _to_arrow(relation: Relation) -> pa.Table:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,10 @@ from sql_source.checks.expectations import known_to_gx
 from sql_source.core.duck import names, quote
 from sql_source.core.results import Expectation
 from sql_source.core.schema import TableSchema
+from sql_source.explore import index_query
+from sql_source.explore.assets.batch import Batch
 from sql_source.explore.data import Relation, distinct_names, opened, schema_of, to_relation
+from sql_source.explore.frames import library_of
 from sql_source.explore.sql_rows import SqlRows
 from sql_source.extract.files import FileSet
 
@@ -25,7 +29,8 @@ _BULKY = ("BLOB", "JSON")
 class View:
     def __init__(self, data: Any) -> None:
         self.source = opened(data)
-        self.has_positions = isinstance(self.source, pa.Table | FileSet)
+        frame = data.rows if isinstance(data, Batch) else data
+        self._index = frame.index if library_of(frame) == "pandas" else None
         self._held: Relation | None = None
         self._read: set[str] = set()
 
@@ -36,6 +41,22 @@ class View:
     @property
     def label(self) -> str:
         return self.source.label if isinstance(self.source, SqlRows) else "data"
+
+    @property
+    def row_labels(self) -> Callable[[list[int]], list[Any]] | None:
+        """What rows are called, given their positions: pandas has an index, and a database no order."""
+        if (index := self._index) is not None:
+            return lambda positions: list(index[positions].tolist())
+        return list if isinstance(self.source, pa.Table | FileSet) else None
+
+    def source_query(self, expectation: Expectation, columns: list[str]) -> str | None:
+        if not (isinstance(self.source, SqlRows) and self._held):
+            return None
+        own = dict(zip(self._held.schema.names, self.schema.names, strict=True))
+        # With the types that the read found, or the source would be asked for them again.
+        selection = self.source.selection.retyped({own[c.name]: c.type for c in self._held.schema.columns})
+        rows = replace(self.source, selection=selection)
+        return index_query.in_source(rows, expectation, [own[name] for name in columns])
 
     def relation(self, suite: Suite, more_to_come: bool = False) -> Relation:
         """Rows on which the suite can run. The source is read again only for a column that is not held."""

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from sql_source.core.chunk import Chunk
 from sql_source.core.errors import ConfigError
-from sql_source.core.schema import Column, TableSchema
-from sql_source.extract.files import NO_VALUES, File, FileSet, Folder
+from sql_source.extract.files import File, FileSet, Folder, guessed
 from sql_source.extract.reader import empty
 from sql_source.flow.feed import Feed, Origin, Progress, Reading, Request
 from sql_source.flow.hints import Hints
@@ -50,7 +49,7 @@ class FileFeed(Feed):
         disposition, names = _to_read(hints, held, seen)
         known = saved["types"] if is_read_alike and disposition in ("append", "merge") else {}
         files = replace(every, files=[file for file in every.files if file.name in names], known=known)
-        schema = _guessed(files.schema)
+        schema = guessed(files.schema)
         plan = replace(hints, write_disposition=hints.write_disposition or disposition).plan(schema)
         plan = replace(plan, rereads=disposition == "append" and bool(held.keys() & names))
 
@@ -99,16 +98,10 @@ def _after_renaming(held: dict[str, Seen], seen: dict[str, Seen]) -> dict[str, S
 
 def _chunks(files: FileSet, hints: Hints) -> Iterator[Chunk]:
     names = hints.chosen(files.schema)
-    columns = tuple(map(_guessed(files.schema).column, names))
+    columns = tuple(map(guessed(files.schema).column, names))
     is_empty = True
     for chunk in files.chunks(names, hints.limit):
         is_empty = False
         yield replace(chunk, columns=columns)
     if is_empty:
         yield Chunk(empty(columns), columns, 0)
-
-
-def _guessed(schema: TableSchema) -> TableSchema:
-    """A column with no values yet is created as text. Its chunks hold Arrow's null type, which says so."""
-    columns = (Column(c.name, "VARCHAR") if c.type == NO_VALUES else c for c in schema.columns)
-    return replace(schema, columns=tuple(columns))

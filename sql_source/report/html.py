@@ -5,6 +5,8 @@ from __future__ import annotations
 import datetime as dt
 import decimal
 import functools
+import itertools
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -16,7 +18,8 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from sql_source.core.info import count
-from sql_source.core.results import CheckResult
+from sql_source.core.naming import snake_case
+from sql_source.core.results import CheckResult, jsonable
 from sql_source.report.record import VERDICTS, check_verdict, table_verdict
 
 TEMPLATES = Path(__file__).with_name("templates")
@@ -45,6 +48,7 @@ def _environment() -> jinja2.Environment:
         moment,
         notes,
         percent,
+        result_json,
         sample,
         table_verdict,
         tick,
@@ -98,6 +102,17 @@ def moment(time: str | dt.datetime) -> Markup:
     return Markup('<time datetime="{0}" title="{1}">{1}</time>').format(iso, shown)
 
 
+def result_json(check: CheckResult) -> str:
+    """Long lists are cut short, or a COMPLETE result could swell a notebook."""
+    cut = {
+        name: [*value[:_SAMPLE_ROWS], f"and {len(value) - _SAMPLE_ROWS:,} more"]
+        if isinstance(value, list) and len(value) > _SAMPLE_ROWS
+        else value
+        for name, value in check.result.items()
+    }
+    return json.dumps(jsonable(cut), indent=2, ensure_ascii=False)
+
+
 def worst_first(items: Iterable[Any], verdicts: Iterable[str]) -> list[tuple[Any, str]]:
     return sorted(zip(items, verdicts, strict=True), key=lambda pair: VERDICTS.index(pair[1]))
 
@@ -114,15 +129,24 @@ def by_column(checks: Iterable[CheckResult]) -> dict[str, list[CheckResult]]:
 def sample(check: CheckResult) -> tuple[list[str], Counter[tuple[str, ...]]]:
     """The headings and the distinct rows of the fullest sample that a result holds."""
     found, columns = check.result, check.expectation_config.columns
-    keyed = [row for row in found.get("partial_unexpected_index_list") or () if isinstance(row, dict)]
-    queried = (found.get("details") or {}).get("unexpected_rows")
-    rows = found.get("unexpected_rows") or queried or keyed or found.get("partial_unexpected_list") or []
-    named = [
-        row if isinstance(row, dict) else dict(zip(columns, row if len(columns) > 1 else [row], strict=False))
-        for row in rows[:_SAMPLE_ROWS]
-    ]
+    named = found.get("unexpected_rows") or (found.get("details") or {}).get("unexpected_rows")
+    if not named:
+        keys = [row for row in found.get("partial_unexpected_index_list") or () if isinstance(row, dict)]
+        values = [
+            row
+            if isinstance(row, dict)
+            else dict(zip(columns, row if len(columns) > 1 else [row], strict=False))
+            for row in found.get("partial_unexpected_list") or ()
+        ]
+        named = [_joined(key or {}, row or {}) for key, row in itertools.zip_longest(keys, values)]
+    named = named[:_SAMPLE_ROWS]
     headings = sorted(named[0], key=columns.__contains__) if named else []  # the key leads
     return headings, Counter(tuple(_text(row.get(name)) for name in headings) for row in named)
+
+
+def _joined(key: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
+    """A key column may be among the values too, under the source's name for it."""
+    return key | {name: value for name, value in values.items() if snake_case(name) not in key}
 
 
 def _text(value: Any) -> str:

@@ -37,7 +37,7 @@ def test_the_interactive_workflow(context, postgres):
     assert list(validator.head()["name"]) == ["c"]
     assert validator.expect_column_values_to_be_of_type(column="issued_date", type_="TIMESTAMP").success
     complete = validator.expect_column_value_lengths_to_be_between("name", 1, 127, result_format="COMPLETE")
-    assert 'FROM "data_raw"."permits"' in complete.result["unexpected_index_query"]
+    assert "FROM data_raw.permits" in complete.result["unexpected_index_query"]
     unique = validator.expect_column_values_to_be_unique(column="account")
     assert unique.success
 

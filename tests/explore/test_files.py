@@ -32,6 +32,11 @@ PLAIN = "id,name,total\n1,Zoë,1.5\n2,Bo,20.25\n"
         (PLAIN.rstrip(), {}),
         ("\ufeff" + PLAIN.replace("\n", "\r\n"), {}),
         (PLAIN.replace("\n", "\r"), {}),
+        (PLAIN.replace("\n", "\r\n", 2), {}),
+        (PLAIN.replace("\n", "\r", 1), {}),
+        (PLAIN.replace("\n", "\r\n\n"), {}),
+        (PLAIN.replace("\n", "\n\n"), {}),
+        (PLAIN.replace("\n", "\n \t\n") + " ", {}),
         (PLAIN.replace(",", "\t"), {"name": "t.txt"}),
         (PLAIN.replace(",", "|"), {}),
         (PLAIN.replace(",", ";").replace(".", ","), {}),
@@ -84,12 +89,23 @@ def test_values_take_a_type_only_if_none_changes(cells, options, values):
 
 @pytest.mark.parametrize(
     ("cells", "remedy"),
-    [(["01/02/2024"], "date_format"), (['"1,234.50"', "2.5"], "thousands"), (["1", "Total"], "totals")],
+    [
+        (["01/02/2024"], "date_format"),
+        (['"1,234.50"', "2.5"], "thousands"),
+        (["1", "Total"], "totals"),
+        *((["1", cell], "plain minus") for cell in ("(3.5)", "3.5-", "\u22123.5")),
+        (["1", "#DIV/0!"], "na_values"),
+    ],
 )
 def test_what_is_not_guessed_stays_text_with_a_warning(cells, remedy, caplog):
     assert read("\n".join(["v,id", *(f"{cell},1" for cell in cells)]))[0]["v"] == cells[0].strip('"')
     assert "The column v is read as text" in caplog.text
     assert remedy in caplog.text
+
+
+def test_mixed_line_endings_change_no_cell():
+    rows = read('id,v\r\n1,"a\r\nb\nc"\n2,5" pipe\r\n3,"\r"\r4,z')
+    assert [row["v"] for row in rows] == ["a\r\nb\nc", '5" pipe', "\r", "z"]
 
 
 def test_json_keeps_text_long_ids_and_nested_values():
@@ -128,7 +144,6 @@ def test_several_files_share_types_that_hold_them_all():
     ("content", "options", "message"),
     [
         ("", {}, "it is empty"),
-        (PLAIN.replace("\n", "\r\n", 2), {}, "one kind of line ending"),
         (PLAIN.encode("cp1252"), {}, "not utf-8 text.*encoding"),
         (PLAIN + "3,Al,1,234\n", {}, "Line: 4.*Columns: 3 Found: 4"),
         (PLAIN + '3,Al,"1\n4,Di,2\n', {}, "Line: 4.*Close the quote"),

@@ -6,6 +6,8 @@ import yaml
 
 import sql_source as gx
 from sql_source.core.errors import ConfigError, SourceError
+from sql_source.explore import gx_config
+from sql_source.explore.assets.splitters import DatePart
 
 
 def settings(url, engine=(), **connectors):
@@ -176,3 +178,10 @@ def test_failures_show_no_password(context, postgres):
     with pytest.raises(ConfigError, match="not valid at line 2") as invalid:
         context.test_yaml_config(f"name: shop\nconnection_string: {wrong}: [")
     assert "guess" not in f"{refused.value} {invalid.value}"
+
+
+def test_dumped_yaml_may_hold_date_parts_and_tuples():
+    dumped = yaml.dump({"date_parts": (DatePart.YEAR, DatePart.MONTH), "name": "x"})
+    assert gx_config.from_yaml(dumped)["date_parts"] == ["year", "month"]
+    with pytest.raises(ConfigError, match="not valid"):
+        gx_config.from_yaml(yaml.dump({"name": range(2)}))

@@ -7,6 +7,7 @@ import sys
 from decimal import Decimal
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -47,11 +48,91 @@ def test_frames(make):
 
 
 @pytest.mark.parametrize(
-    ("data", "message"), [([1], "not a list"), (pd.DataFrame({"a": [1, "x"]}), "column a")]
+    ("data", "message"),
+    [
+        ([1], "not a list"),
+        (pd.Series([1]), "not a Series"),
+        (pd.DataFrame(), "no columns"),
+        (pd.DataFrame({"a": [1, "x"]}), "column a"),
+    ],
 )
 def test_other_data_is_refused(data, message):
     with pytest.raises(ConfigError, match=message):
         gx.Validator(data)
+
+
+def test_pandas_rows_go_by_their_index():
+    frame = pd.DataFrame({"n": [5, -1, 7, -2]}, index=list("wxyz"))[1:]
+    result = gx.Validator(frame).expect_column_values_to_be_between("n", 0, result_format="COMPLETE").result
+    assert result["unexpected_index_list"] == result["partial_unexpected_index_list"] == ["x", "z"]
+    passing = gx.Validator(frame).expect_column_values_to_not_be_null("n", result_format="COMPLETE")
+    assert passing.result["unexpected_index_list"] == []
+
+
+def test_an_empty_pandas_column_is_not_taken_for_numbers():
+    validator = gx.Validator(pd.DataFrame({"shipped": [np.nan, np.nan]}))
+    assert validator.expect_column_values_to_be_between("shipped", min_value="2025-01-01").success
+    assert validator.expect_column_values_to_be_dateutil_parseable("shipped").success
+    assert not validator.expect_column_values_to_not_be_null("shipped").success
+
+
+def test_numpy_times_as_bounds():
+    times = np.array(["2025-01-01", "2025-01-03"], "datetime64[ns]")
+    validator = gx.Validator(pd.DataFrame({"at": times}))
+    assert validator.expect_column_values_to_be_between("at", times[1]).result["unexpected_count"] == 1
+    assert validator.expect_column_values_to_be_in_set("at", times).success
+
+
+def test_the_spellings_of_older_great_expectations():
+    validator = gx.Validator(pa.table({"a": [2], "b": [1]}))
+    assert validator.expect_column_pair_values_A_to_be_greater_than_B("a", "b").success
+    saved = {
+        "expect_column_pair_values_A_to_be_greater_than_B": {"column_A": "b", "column_B": "a"},
+        "expect_column_values_to_be_between": {
+            "column": "a",
+            "min_value": 0,
+            "allow_cross_type_comparisons": False,
+            "auto": False,
+        },
+    }
+    suite = {"expectations": [{"expectation_type": name, "kwargs": kwargs} for name, kwargs in saved.items()]}
+    assert [each.success for each in validator.validate(expectation_suite=suite).results] == [False, True]
+    assert validator.expectation_suite_name == "default"
+
+
+def test_a_mistyped_expectation_gets_the_nearest_name():
+    with pytest.raises(AttributeError, match="Did you mean 'expect_column_values_to_be_between'"):
+        gx.Validator(pa.table(DATA)).expect_column_values_to_be_betwen("id", 0)
+
+
+def test_results_are_escaped_tables_in_jupyter(context):
+    Path("t.csv").write_text("<i>,n\n" + "<script>,1\n" * 30)
+    validator = context.get_validator(context.add_files("here", ".").get_asset("t"))
+    validator.expect_column_values_to_not_be_null("n")
+    result = validator.expect_column_values_to_be_null("<i>", result_format="COMPLETE")
+    checkpoint = context.add_or_update_checkpoint("<i>", validator)
+    for shown in (result, validator.validate(), checkpoint.run()):
+        page = shown._repr_html_()
+        assert "Failed" in page and "&lt;i&gt; must be null" in page and "and 10 more" in page
+        assert "<script>" not in page and "<i>" not in page
+    assert "<script>" not in validator.head()._repr_html_()
+
+
+def test_mapped_rows_wait_on_disk(sqlite):
+    sqlite.run("CREATE TABLE t (id INTEGER)")
+    sqlite.insert("t", [{"id": n + 1} for n in range(400)])
+    mapped = []
+
+    def pad(row):
+        mapped.append(row["id"])
+        return row | {"text": "x" * 50_000} | ({"late": 1} if row["id"] == 400 else {})
+
+    before = pa.total_allocated_bytes()
+    validator = gx.Validator(gx.sql_table(sqlite.url, "t", chunk_size=50).add_map(pad))
+    assert validator.expect_column_sum_to_be_between("late", 1, 1).success
+    assert len(validator.head()) == 5
+    assert len(mapped) == 400
+    assert pa.total_allocated_bytes() - before < 2_000_000
 
 
 def test_a_suite_reads_only_the_columns_that_it_needs(shop, reads):

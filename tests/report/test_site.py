@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+import sql_source as gx
 from sql_source.checks import Suite
 from sql_source.core.config import Config
 from sql_source.core.errors import ConfigError
@@ -31,6 +32,24 @@ def test_a_build_reads_and_renders_only_what_is_new(monkeypatch):
     index = build_data_docs(config)
     assert rendered == ["result", "day", "index"]
     assert "1 of the last 24 runs failed" in index.read_text(encoding="utf-8")
+
+
+def test_a_load_names_the_keys_of_its_sample_rows(sqlite):
+    sqlite.run('CREATE TABLE t ("orderId" INTEGER PRIMARY KEY, n INTEGER)')
+    sqlite.insert("t", [{"orderId": 700 + n, "n": n} for n in range(-30, 5)])
+    table = gx.sql_table(sqlite.url, "t").expect_column_values_to_be_between("n", 0, on_fail="quarantine")
+    table.expect_column_values_to_be_between("orderId", 671, on_fail="warn")
+    table.expect_column_values_to_not_be_null("n")
+    table.add_check(lambda chunk, state: [n != 4 for n in chunk["n"].to_pylist()], on_fail="warn")
+
+    negative, low, fine, hook = gx.pipeline("p").run(table).tables["t"].validation.results
+
+    assert negative.result["partial_unexpected_index_list"] == [{"order_id": n} for n in range(670, 690)]
+    assert "partial_unexpected_index_list" not in fine.result
+    assert html.sample(low) == (["order_id"], {("670",): 1})
+    assert html.sample(hook) == (["order_id"], {("704",): 1})
+    (page,) = (build_data_docs(Config()).parent / "results").iterdir()
+    assert "<td>670</td><td>-30</td>" in page.read_text(encoding="utf-8")
 
 
 def test_every_page_is_linked_and_no_link_is_dead():

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from sql_source.checks.declare import expectation
+from sql_source.checks.declare import expectation, expectation_types
 from sql_source.checks.expectations.aggregates import AggregateExpectations
 from sql_source.checks.expectations.distributions import DistributionExpectations
 from sql_source.checks.expectations.multicolumn import MulticolumnExpectations
@@ -16,7 +16,7 @@ from sql_source.checks.expectations.shape import ShapeExpectations
 from sql_source.checks.expectations.text import TextExpectations
 from sql_source.checks.expectations.values import ValueExpectations
 from sql_source.checks.rules import Rule
-from sql_source.core.errors import ConfigError
+from sql_source.core.errors import ConfigError, unknown
 from sql_source.core.results import Expectation
 
 T = TypeVar("T")
@@ -44,6 +44,15 @@ class Expectations(
 
     def _expect(self, expectation: Expectation) -> T:
         raise NotImplementedError
+
+    if not TYPE_CHECKING:  # or a type checker would accept any name
+
+        def __getattr__(self, name: str) -> Any:
+            if not name.startswith("expect_"):
+                return object.__getattribute__(self, name)
+            if name.lower() in expectation_types():  # GX 0.x has `..._A_to_be_greater_than_B`
+                return getattr(self, name.lower())
+            raise AttributeError(*unknown("expectation", name, expectation_types()).args)
 
 
 def register_expectation(build: Builder) -> Builder:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import datetime as dt
 import re
 from collections.abc import Callable
+from statistics import median
 from typing import Any, Literal
 
 from sql_source.checks.declare import Options, Unpack, expectation, one_of
-from sql_source.checks.judging.history import median
 from sql_source.checks.rules import Outcome, Whole
 from sql_source.checks.rules.fields import Bounds, Field, exact, moment, show
 from sql_source.checks.rules.table import Table

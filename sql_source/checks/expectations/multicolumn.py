@@ -14,6 +14,7 @@ from sql_source.checks.rules.table import Skip, Table
 from sql_source.checks.rules.uniqueness import is_unique
 from sql_source.core.duck import quote
 from sql_source.core.errors import ConfigError
+from sql_source.core.info import count
 
 IgnorePair = Literal["both_values_are_missing", "either_value_is_missing", "neither"]
 IgnoreRow = Literal["all_values_are_missing", "any_value_is_missing", "never"]
@@ -176,5 +177,5 @@ def _skip(ignore_row_if: str) -> Skip:
 
 def _listed(columns: Sequence[str], at_least: int) -> str:
     if len(columns) < at_least:
-        raise ConfigError(f"column_list needs at least {at_least} column{'s' * (at_least > 1)}.")
+        raise ConfigError(f"column_list needs at least {count(at_least, 'column')}.")
     return ", ".join(columns)

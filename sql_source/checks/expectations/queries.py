@@ -9,7 +9,8 @@ from sql_source.checks.declare import Options, Unpack, expectation
 from sql_source.checks.rules import Outcome, Whole, within
 from sql_source.checks.rules.conditions import with_loaded_names
 from sql_source.checks.rules.fields import show
-from sql_source.checks.rules.table import Table
+from sql_source.checks.rules.table import Table, records
+from sql_source.core import duck
 
 _LISTED = 200  # rows in a result
 _PLACEHOLDER = re.compile(r"'(?:[^']|'')*'|\{([^\W\d]\w*)\}")  # texts are matched only to be passed over
@@ -95,13 +96,12 @@ def _filled(table: Table, query: str) -> str:
 
 
 def _count(table: Table, relation: str) -> int:
-    return int(table.fetch(f"SELECT count(*) FROM {relation}")[0][0])
+    return duck.count(table.subject.db, relation)
 
 
 def _rows(table: Table, relation: str) -> list[dict[str, Any]]:
-    columns = table.subject.db.sql(f"FROM {relation}").columns
-    rows = table.fetch(f"FROM {relation} ORDER BY ALL LIMIT {_LISTED}")
-    return [dict(zip(columns, row, strict=True)) for row in rows]
+    db = table.subject.db
+    return records(db, db.sql(f"FROM {relation}").columns, f"FROM {relation} ORDER BY ALL LIMIT {_LISTED}")
 
 
 def _details(table: Table, **rows: list[dict[str, Any]]) -> dict[str, Any]:

@@ -9,8 +9,10 @@ from typing import Any
 from sql_source.checks.judging.rows import RowTest
 from sql_source.checks.rules import Rows
 from sql_source.checks.rules.fields import show
+from sql_source.checks.rules.table import records
 from sql_source.checks.subject import NEW, ROW, Count, Subject
 from sql_source.core.duck import names, quote
+from sql_source.core.info import count
 
 _EXAMPLES = 3  # rows named in a finding
 # A load stores its results, so they hold at most this many rows, and this many characters of a value.
@@ -25,33 +27,39 @@ def describe(test: RowTest, found: Count) -> tuple[str, dict[str, Any]]:
     detailed = level in ("SUMMARY", "COMPLETE")
     columns, key = _shown_columns(test), list(subject.schema.key)
     index = [subject.schema.column(name).name for name in form.get("unexpected_index_column_names") or ()]
-    by_position = detailed and subject.positions and not index
+    labels = subject.row_labels if detailed and not index else None
 
     limit = max(partial, _EXAMPLES)
     if level == "COMPLETE":
         limit = found.unexpected if subject.read_only else _KEPT_IN_A_LOAD
     wanted = subject.schema.names if form.get("include_unexpected_rows") else [*key, *columns, *index]
-    rows = _first_rows(test, wanted, limit, by_position) if found.unexpected else []
+    rows = _first_rows(test, wanted, limit, numbered=bool(labels)) if found.unexpected else []
     finding = finding_of(subject, found, rows, columns, whole_table=test.check.among != "none")
     if level == "BOOLEAN_ONLY":
         return finding, {}
 
     values = [_value(test, {column: row[column] for column in columns}) for row in rows]
     result = _counts(test, found) | {"partial_unexpected_list": values[:partial]}
-    places = [row["#row"] if by_position else {c: row[c] for c in [*columns, *index]} for row in rows]
+    if labels:
+        places = labels([row["#row"] for row in rows])
+    else:
+        places = [{name: row[name] for name in ([*columns, *index] if index else key)} for row in rows]
     if index:
         result["unexpected_index_column_names"] = index
     if form.get("include_unexpected_rows"):
         result["unexpected_rows"] = [{name: row[name] for name in wanted} for row in rows[:partial]]
     if detailed and partial:
         result["partial_unexpected_counts"] = _commonest(test, columns, partial) if rows else []
-    if detailed and (index or by_position):
+    # A load adds the keys in any format, as Data Docs have no other way to name the rows.
+    if (detailed and (index or labels)) or (key and rows and (detailed or not subject.read_only)):
         result["partial_unexpected_index_list"] = places[:partial]
     if level == "COMPLETE":
         result["unexpected_list"] = values
-        result |= {"unexpected_index_list": places} if index or by_position else {}
+        result |= {"unexpected_index_list": places} if index or labels else {}
     if form.get("return_unexpected_index_query", level == "COMPLETE"):
-        result["unexpected_index_query"] = _index_query(test, [*(index or key), *columns])
+        listed = list(dict.fromkeys([*(index or key), *columns]))
+        query = subject.source_query(test.check.expectation, listed)
+        result["unexpected_index_query"] = query or _index_query(test, listed)
     if form.get("exclude_unexpected_values"):
         for name in ("partial_unexpected_list", "partial_unexpected_counts", "unexpected_list"):
             result.pop(name, None)
@@ -67,7 +75,7 @@ def finding_of(
 ) -> str:
     """Such as "2 of 40 new rows are unexpected. First: id=7 (total=-1), id=9 (total=-5)."."""
     of_new = subject.held is not None and not whole_table
-    total = f"{found.judged:,} {'new ' * of_new}row{'s' * (found.judged != 1)}"
+    total = count(found.judged, "new row" if of_new else "row")
     if not found.unexpected:
         return f"None of {total} is unexpected." if found.judged else "There were no rows to judge."
     sentence = f"{found.unexpected:,} of {total} {'is' if found.unexpected == 1 else 'are'} unexpected"
@@ -112,9 +120,8 @@ def _shown_columns(test: RowTest) -> list[str]:
     if test.check.rule.columns:
         return list(dict.fromkeys(test.table[column].name for column in test.check.rule.columns))
     every = test.table.subject.schema.names
-    return [name for name in every if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", test.good)] or every[
-        :1
-    ]
+    mentioned = [name for name in every if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", test.good)]
+    return mentioned or every[:1]
 
 
 def _value(test: RowTest, row: dict[str, Any]) -> Any:
@@ -136,12 +143,12 @@ def _first_rows(test: RowTest, columns: list[str], limit: int, numbered: bool) -
         order.insert(0, f"{NEW} DESC")
     source = test.marked if numbered or ROW in order else test.source
     ordering = f"ORDER BY {', '.join(order)}" if order else ""
-    rows = test.table.fetch(
-        f"SELECT {names(columns)} FROM {source} WHERE {test.bad} {ordering} LIMIT {limit}"
-    )
-    if not subject.read_only:
-        rows = [tuple(v[:_KEPT_IN_A_LOAD] if isinstance(v, str | bytes) else v for v in row) for row in rows]
-    return [dict(zip(columns, row, strict=True)) for row in rows]
+    rows = records(subject.db, columns, f"FROM {source} WHERE {test.bad} {ordering} LIMIT {limit}")
+    return rows if subject.read_only else [{name: _cut(value) for name, value in row.items()} for row in rows]
+
+
+def _cut(value: Any) -> Any:
+    return value[:_KEPT_IN_A_LOAD] if isinstance(value, str | bytes) else value
 
 
 def _commonest(test: RowTest, columns: list[str], limit: int) -> list[dict[str, Any]]:
@@ -169,4 +176,4 @@ def _index_query(test: RowTest, columns: list[str]) -> str | None:
     )
     clause = "WHERE" if rule.among == "none" else "QUALIFY"
     bad = f"{test.judged} AND ({good}) IS NOT TRUE"
-    return f"SELECT {names(dict.fromkeys(columns))} FROM {source} {clause} {bad};"
+    return f"SELECT {names(columns)} FROM {source} {clause} {bad};"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from statistics import median
 from typing import Any
 
 from sql_source.checks.subject import Subject
@@ -10,11 +11,6 @@ from sql_source.core.duck import quote
 _RUNS = 5  # how many loads are remembered
 _TINY = 1000  # in fewer rows, shares swing too much to mean anything
 _NULL_JUMP = 0.25
-
-
-def median(values: list[float]) -> float:
-    ordered = sorted(values)
-    return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
 
 
 def compare_with_history(subject: Subject, rows: int, history: dict[str, Any]) -> list[str]:

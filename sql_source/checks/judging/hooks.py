@@ -10,14 +10,15 @@ from typing import Any
 import pyarrow as pa
 
 from sql_source.checks.check import Check
-from sql_source.checks.declare import one_of
+from sql_source.checks.declare import ON_FAIL, SAMPLE, one_of
 from sql_source.checks.judging.evidence import finding_of
 from sql_source.checks.judging.rows import action_for
 from sql_source.checks.rules import Rows
-from sql_source.checks.rules.table import Scratch, fetch, mask_of
+from sql_source.checks.rules.table import Scratch, fetch, mask_of, records
 from sql_source.checks.subject import ROW, Count, Subject
 from sql_source.core.duck import names, to_arrow
 from sql_source.core.errors import ConfigError
+from sql_source.core.info import count
 from sql_source.core.results import CheckResult, Expectation, OnFail
 
 
@@ -32,7 +33,7 @@ class Hook:
     def __post_init__(self) -> None:
         if not callable(self.fn):
             raise ConfigError(f"add_check takes a function of (chunk, state), not {self.fn!r}.")
-        one_of("on_fail", self.on_fail, ("fail", "quarantine", "warn"))
+        one_of("on_fail", self.on_fail, ON_FAIL)
         object.__setattr__(self, "name", self.name or getattr(self.fn, "__name__", "check"))
 
 
@@ -59,18 +60,18 @@ def run_hook(
         return check.could_not_run(ValueError(f"Its state must be JSON. {error}.")), "false"
 
     found = Count(judged, judged, sum(map(len, blamed)))
-    result = {"element_count": judged, "unexpected_count": found.unexpected}
+    result: dict[str, Any] = {"element_count": judged, "unexpected_count": found.unexpected}
     if refused_chunks:
         # Quarantining whole chunks would make the outcome depend on their size.
-        finding = f"It returned False for {refused_chunks:,} chunk{'s' * (refused_chunks > 1)}."
+        finding = f"It returned False for {count(refused_chunks, 'chunk')}."
         if hook.on_fail == "quarantine":
             finding += " To quarantine rows, return one bool for each."
         return check.result(False, finding, result, check.on_failure), "false"
     blame = f"({ROW} IN (FROM {scratch.keep(pa.concat_tables(blamed))}))" if blamed else "false"
     first = []
     if blamed and (key := subject.schema.key):
-        query = f"SELECT {names(key)} FROM {subject.marked()} WHERE {blame} ORDER BY ALL LIMIT 3"
-        first = [dict(zip(key, row, strict=True)) for row in fetch(subject.db, query)]
+        first = records(subject.db, key, f"FROM {subject.marked()} WHERE {blame} ORDER BY ALL LIMIT {SAMPLE}")
+        result["partial_unexpected_index_list"] = first
     finding = finding_of(subject, found, first, ())
     return check.result(not blamed, finding, result, action_for(check, found, not blamed)), blame
 

@@ -6,7 +6,7 @@ import itertools
 import math
 from typing import Any, NamedTuple
 
-from sql_source.checks.rules.fields import Field
+from sql_source.checks.rules.fields import NUMBERS, Field
 from sql_source.checks.rules.table import Table
 from sql_source.core.errors import ConfigError
 
@@ -63,8 +63,7 @@ class Partition:
 
     def divergence(self, table: Table, column: Field, bucketize: bool) -> tuple[float | None, dict[str, Any]]:
         """The divergence, or None if it is infinite, and both distributions."""
-        numeric = column.kind in ("integer", "decimal", "float")
-        binned = "bins" in self.given if self.given else bucketize and numeric
+        binned = "bins" in self.given if self.given else bucketize and column.kind in NUMBERS
         labels, cells = self._by_bin(table, column) if binned else self._by_value(table, column)
         rows = sum(cell.rows * cell.times for cell in cells)
         observed = [cell.rows / (rows or 1) for cell in cells]

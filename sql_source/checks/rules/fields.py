@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import decimal
+import functools
 import operator
 import struct
 from collections.abc import Callable, Iterable, Sequence
@@ -12,17 +13,22 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
 
+from sql_source.core import types
 from sql_source.core.duck import literal, quote
 from sql_source.core.errors import ConfigError
 from sql_source.core.schema import Column
 
 Kind = Literal["integer", "decimal", "float", "boolean", "text", "time", "null", "other"]
 
+NUMBERS = ("integer", "decimal", "float")
+
+_EXACT = ("integer", "decimal", "boolean")
 _FEW_VALUES = 16  # DuckDB tries a list of constants one by one, so a longer one becomes a join
 _WIDE = decimal.Context(prec=400)  # holds any double in full
-_OPERATORS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
+OPERATORS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 
 
+@functools.lru_cache(256)
 def kind_of(type_: str) -> Kind:
     name = type_.split("(")[0].strip('"')
     if type_.endswith("]"):
@@ -115,14 +121,14 @@ class Field:
 
     @property
     def number(self) -> str:
-        if self.kind not in ("integer", "decimal", "float", "boolean", "null"):
+        if self.kind not in (*NUMBERS, "boolean", "null"):
             raise ConfigError(f"{self.name} holds {self.type}, and this check needs numbers.")
         return f"{self}::INTEGER" if self.kind == "boolean" else self.sql
 
     def coerce(self, value: Any) -> Any:
         """A value in the form in which Python compares it rightly with this column's values."""
         try:
-            if self.kind in ("integer", "decimal", "boolean"):
+            if self.kind in _EXACT:
                 return exact(value)
             if self.kind == "float":
                 number = float(exact(value))
@@ -154,7 +160,7 @@ class Field:
                     step, decimal.ROUND_CEILING if op in (">=", "<") else decimal.ROUND_FLOOR, _WIDE
                 )
             if abs(value) >= limit:
-                return f"CASE WHEN {self} IS NOT NULL THEN {_OPERATORS[op](0, value)} END"
+                return f"CASE WHEN {self} IS NOT NULL THEN {OPERATORS[op](0, value)} END"
         return f"{self._comparable} {op} {self._constant(value)}"
 
     def members(self, values: Iterable[Any]) -> list[Any]:
@@ -167,7 +173,7 @@ class Field:
                 continue
             with suppress(ConfigError):
                 found.append(self.coerce(value))
-        if self.kind in ("integer", "decimal", "boolean"):
+        if self.kind in _EXACT:
             step, limit = self._grid
             return [v for v in found if abs(v) < limit and v == v.quantize(step, context=_WIDE)]
         return found
@@ -194,10 +200,7 @@ class Field:
 
     def same_as(self, other: Field) -> str:
         """SQL that is true where both columns hold the same value, or both are missing."""
-        families = {
-            "number" if f.kind in ("integer", "decimal", "float", "boolean") else f.kind
-            for f in (self, other)
-        }
+        families = {"number" if f.kind in (*NUMBERS, "boolean") else f.kind for f in (self, other)}
         if len(families) > 1:
             return f"({self} IS NULL AND {other} IS NULL)"
         return f"({self._comparable} IS NOT DISTINCT FROM {other._comparable})"
@@ -209,10 +212,9 @@ class Field:
     @property
     def _grid(self) -> tuple[Decimal, Decimal]:
         """The step between the values of an exact type, and a size that none of them reaches."""
-        if self.kind != "decimal":
-            return Decimal(1), Decimal(2**127)
-        digits, scale = map(int, self.type.removeprefix("DECIMAL").strip("()").split(","))
-        return Decimal(1).scaleb(-scale), Decimal(1).scaleb(digits - scale)
+        if self.kind == "decimal" and (size := types.digits(self.type)):
+            return Decimal(1).scaleb(-size[1]), Decimal(1).scaleb(size[0])
+        return Decimal(1), Decimal(2**127)
 
     def _constant(self, value: Any) -> str:
         """A coerced value in the column's own type, so that DuckDB need not cast the column."""
@@ -265,4 +267,4 @@ class Bounds:
     def hold(self, value: Any, coerce: Callable[[Any], Any] = exact) -> bool:
         if value is None or value != value:
             return False
-        return all(_OPERATORS[op](coerce(value), coerce(end)) for op, end in self.ends)
+        return all(OPERATORS[op](coerce(value), coerce(end)) for op, end in self.ends)

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from sql_source.checks.rules.fields import Field
 from sql_source.checks.subject import Subject
-from sql_source.core.duck import Connection, literal, registered
+from sql_source.core.duck import Connection, literal, names, registered
 
 # What a check that cannot run raises. It then fails with the message, and the others go on.
 CANNOT_RUN = (duckdb.Error, pa.ArrowException, ValueError, TypeError, ArithmeticError, LookupError)
@@ -39,6 +39,11 @@ def fetch(db: Connection, query: str) -> list[tuple[Any, ...]]:
         )
         for row in db.execute(f"SELECT {', '.join(plain)} FROM ({query})").fetchall()
     ]
+
+
+def records(db: Connection, columns: Sequence[str], rest: str) -> list[dict[str, Any]]:
+    """These columns of some rows, by name. `rest` is the query from its FROM on."""
+    return [dict(zip(columns, row, strict=True)) for row in fetch(db, f"SELECT {names(columns)} {rest}")]
 
 
 def measure_together(db: Connection, relation: str, wanted: Mapping[str, list[str]]) -> dict[str, Any]:

@@ -10,7 +10,9 @@ from typing import Any
 import pyarrow as pa
 
 from sql_source.checks import Subject, Suite, judge
+from sql_source.checks.declare import ON_FAIL, one_of
 from sql_source.checks.rules.fields import show
+from sql_source.checks.suite import on_failure
 from sql_source.core.errors import ConfigError
 from sql_source.core.info import TableInfo, align, count
 from sql_source.core.results import CheckResult, Expectation, OnFail, Validation, jsonable
@@ -18,6 +20,7 @@ from sql_source.core.schema import Column, TableSchema
 from sql_source.explore.data import Relation, opened, to_relation
 from sql_source.explore.profile import proposals
 from sql_source.explore.profile.statistics import read_columns
+from sql_source.report import notebook
 from sql_source.report.record import ColumnProfile, Record
 
 _PRINTED_COLUMNS = 60
@@ -61,9 +64,7 @@ class Profile:
         return "\n".join([self._headline, *align(lines), *[f"  and {more:,} more in .columns"] * (more > 0)])
 
     def _repr_html_(self) -> str:
-        from sql_source.report.html import render
-
-        return render("notebook", headline=self._headline, columns=self.columns.values())
+        return notebook.render("notebook", headline=self._headline, columns=self.columns.values())
 
     @property
     def _headline(self) -> str:
@@ -89,6 +90,7 @@ def profile(
     for argument, value in {"sample": sample, "limit": limit}.items():
         if value is not None and not (isinstance(value, int) and value > 0):
             raise ConfigError(f"{argument} must be a number of rows above zero, not {value!r}.")
+    one_of("on_fail", on_fail, ON_FAIL)
     source = opened(data)
     whole = to_relation(source, limit=limit)
     schema, rows = whole.schema, min(whole.rows, sample or whole.rows)
@@ -123,7 +125,7 @@ def profile(
 def _passing(proposed: Iterable[Expectation], data: Relation, on_fail: OnFail) -> list[CheckResult]:
     """Run the candidates, and drop any that the data itself refutes."""
     candidates = Suite()
-    candidates.expectations += proposed
+    candidates.expectations += [on_failure(each, on_fail) for each in proposed]
     subject = Subject(data.db, data.schema, new=data.sql, new_rows=data.rows, read_only=True)
-    results = judge(Suite.load(candidates, on_fail), subject).validation.results
+    results = judge(candidates, subject).validation.results
     return [result for result in results if result.success]

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sql_source.checks.rules.fields import NUMBERS
 from sql_source.core.results import Expectation
 from sql_source.core.schema import TableSchema
 from sql_source.explore.profile import privacy
-from sql_source.explore.profile.statistics import NUMBERS, Values
+from sql_source.explore.profile.statistics import Values
 
 _ENOUGH = 30  # values, below which nothing is inferred from them
 _PLENTY = 200  # values, from which "never seen" is taken for "never happens"

@@ -14,15 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from sql_source.checks.rules.fields import Field, Kind
+from sql_source.checks.rules.fields import NUMBERS, Field, Kind
 from sql_source.checks.rules.table import mask_of
 from sql_source.checks.subject import ROW
 from sql_source.core.duck import to_arrow
 from sql_source.core.schema import Column
 from sql_source.explore.data import Relation
 from sql_source.report.record import ColumnProfile
-
-NUMBERS = ("integer", "decimal", "float")
 
 _TOP_VALUES = 8
 _BINS = 24

@@ -6,8 +6,11 @@ import csv
 import itertools
 import re
 import statistics
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from sql_source.core import naming
 from sql_source.core.duck import Connection, literal, quote
@@ -21,9 +24,12 @@ _SAMPLE_ROWS = 50
 _LONGEST_ROW = 2**24
 
 
-def view(db: Connection, path: Path, options: ReaderOptions) -> tuple[Types, ReaderOptions]:
+def view(db: Connection, path: Path, options: ReaderOptions, is_untidy: bool) -> tuple[Types, ReaderOptions]:
     """Make the view `cells`, and find its columns' types and how they are spelled. May raise ValueError."""
     sep = options.sep or max(_SEPARATORS, key=lambda sep: _fit(_sample(path, sep, options)))
+    if is_untidy:
+        with suppress(csv.Error):  # a cell too long for the csv module. DuckDB may still manage
+            path = _tidied(path, sep, options)
     rows = _sample(path, sep, options)
     names, skip = _header(rows, options)
     settings = {
@@ -51,6 +57,23 @@ def view(db: Connection, path: Path, options: ReaderOptions) -> tuple[Types, Rea
     return {name: t for name, t in found.items() if t or not name.startswith(_UNNAMED)}, options
 
 
+def _tidied(path: Path, sep: str, options: ReaderOptions) -> Path:
+    """A copy that DuckDB takes: each row ends in LF, and blank lines are empty. No cell changes."""
+    even = path.with_suffix(".lf")
+    with path.open(encoding="utf-8", newline="") as file, even.open("wb") as copy:
+        parsed, written = itertools.tee(file)
+        rows, done = _rows(parsed, sep, options), 0
+        for _ in rows:
+            row, done = "".join(itertools.islice(written, rows.line_num - done)), rows.line_num
+            row = row.removesuffix("\n").removesuffix("\r")
+            copy.write(f"{row}\n".encode() if row.strip(" \t") else b"\n")
+    return even
+
+
+def _rows(lines: Iterable[str], sep: str, options: ReaderOptions) -> Any:
+    return csv.reader(lines, delimiter=sep, quotechar=options.quotechar, escapechar=options.escapechar)
+
+
 def _header(rows: list[list[str]], options: ReaderOptions) -> tuple[list[str], int]:
     """The columns' names, and the number of lines above the first row."""
     skip, header = options.skiprows or 0, list(options.names)
@@ -72,7 +95,7 @@ def _sample(path: Path, sep: str, options: ReaderOptions) -> list[list[str]]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         # The start of a long line shows its form, and the csv module refuses cells of over 128 KB.
         lines = (line[:100_000] for line in itertools.islice(file, options.skiprows or 0, 1000))
-        rows = csv.reader(lines, delimiter=sep, quotechar=options.quotechar, escapechar=options.escapechar)
+        rows = _rows((line if line.strip() else "" for line in lines), sep, options)
         return list(itertools.islice(rows, _SAMPLE_ROWS))
 
 

@@ -29,12 +29,10 @@ class FileSet:
     @classmethod
     def at(cls, address: str | os.PathLike[str], options: ReaderOptions | None = None) -> FileSet:
         """One file, by its path or its address on S3."""
-        folder, slash, name = (address if isinstance(address, str) else Path(address).as_posix()).rpartition(
-            "/"
-        )
-        return cls(
-            name.partition(".")[0], [File(Folder(folder or slash or "."), name)], options or ReaderOptions()
-        )
+        path = address if isinstance(address, str) else Path(address).as_posix()
+        folder, slash, name = path.rpartition("/")
+        file = File(Folder(folder or slash or "."), name)
+        return cls(name.partition(".")[0], [file], options or ReaderOptions())
 
     @cached_property
     def schema(self) -> TableSchema:
@@ -60,6 +58,12 @@ class FileSet:
     def _readers(self) -> Iterator[FileReader]:
         yield from self._first_readers
         yield from (FileReader(file, self.options) for file in self.files[_KEPT:])
+
+
+def guessed(schema: TableSchema) -> TableSchema:
+    """A column with no values yet is created as text. Its chunks hold Arrow's null type, which says so."""
+    columns = (replace(c, type="VARCHAR") if c.type == NO_VALUES else c for c in schema.columns)
+    return replace(schema, columns=tuple(columns))
 
 
 def holding_all(columns: Iterable[Column]) -> tuple[Column, ...]:

@@ -10,12 +10,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from pyarrow import fs
 
-from sql_source.core.config import project_folder
+from sql_source.core.config import locate, project_folder
 from sql_source.core.errors import SourceError, unknown
 
 # boto3's names for what pyarrow takes.
@@ -45,8 +44,7 @@ class Folder:
         """A relative path is tried from the working directory, and then from the project folder."""
         if self.on_s3:
             return self.address.removeprefix("s3://").strip("/")
-        path = Path(self.address).expanduser()
-        return (path if path.exists() else project_folder() / path).resolve().as_posix()
+        return locate(self.address).as_posix()
 
     @property
     def identity(self) -> str:

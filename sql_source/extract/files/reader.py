@@ -35,6 +35,7 @@ SUFFIXES = {
 NO_VALUES = '"NULL"'  # the type of a column that is empty throughout
 
 _ROWS = 100_000
+_BLANK_LINE = re.compile(r"\n[ \t]+[\r\n]")
 _REMEDIES = {
     "Expected Number of Columns": "Mend that line, or give sep, skiprows or escapechar",
     "unterminated quote": "Close the quote, or give quotechar or escapechar",
@@ -108,23 +109,28 @@ class FileReader:
         return duck.connect()
 
     @cached_property
-    def _copy(self) -> Path:
-        """The file's text, unpacked and in UTF-8."""
+    def _copy(self) -> tuple[Path, bool]:
+        """The file's text, unpacked and in UTF-8, and whether it has mixed endings or lines of spaces."""
         folder = tempfile.mkdtemp(prefix="sql_source_")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         path = Path(folder, "text")
         stream = self.file.folder.filesystem.open_input_stream(self.file.path)
         with io.TextIOWrapper(stream, self.options.encoding, newline="") as text, path.open("wb") as copy:
             copy.write(text.read(1).lstrip("\ufeff").encode())
-            while block := text.read(2**20):
+            has_blanks = False
+            while block := text.read(2**20) + text.readline():
+                has_blanks = has_blanks or bool(_BLANK_LINE.search(f"\n{block}\n"))
                 copy.write(block.encode())
-        return path
+            return path, has_blanks or isinstance(text.newlines, tuple)
 
     @cached_property
     def _text(self) -> tuple[text_types.Types, ReaderOptions]:
         """Make the view `cells`, which holds text, and find the columns' types and how they are spelled."""
-        view = json_lines.view if self.format == "jsonl" else delimited.view
-        found, spelling = view(self._db, self._copy, self.options)
+        path, is_untidy = self._copy
+        if self.format == "jsonl":
+            found, spelling = json_lines.view(self._db, path, self.options)
+        else:
+            found, spelling = delimited.view(self._db, path, self.options, is_untidy)
         for name, wanted in self.options.dtype.items():
             if name not in found:
                 raise unknown("column", name, found, str(self.file))

@@ -28,6 +28,8 @@ _MIXED = {
 _DOUBTS = {
     r"\d{1,4}[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{2,4}([ T].*)?": "dates, give date_format",
     r"-?[1-9]\d{0,2}([,.\x{a0}]\d{3})+([.,]\d+)?|-?\d+,\d\d?": "numbers, give thousands or decimal",
+    r"\(\d[\d.,]*\)|\d[\d.,]*-|\x{2212}\d[\d.,]*": "negative numbers, write each with a plain minus in front",
+    r"#(DIV/0|VALUE|REF|NUM|NULL)!|#NAME\?": "a spreadsheet's errors, mend those or give na_values",
     r"(?i)(grand |sub)?totals?:?": "rows of totals, remove those",
 }
 
