@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import signal
 import sys
-import threading
 import traceback
 from argparse import Namespace
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
+from sql_source.cli.stopping import Terminated, on_sigterm
 from sql_source.cli.terminal import say, without_passwords
 from sql_source.core.errors import CheckFailed, DestinationError, SourceError, SqlSourceError
 
@@ -44,15 +44,22 @@ class Outcome(NamedTuple):
 
 
 def conclude(work: Callable[[], Outcome], args: Namespace) -> int:
-    signals: list[int] = []
+    stdout = sys.stdout
     try:
-        # With --json, standard output holds one object and nothing that a user's map may print.
-        with _stoppable(signals), redirect_stdout(sys.stderr if args.json else sys.stdout):
+        with (
+            on_sigterm(lambda: _report(*_failure(Terminated()), args, stdout)),
+            # With --json, standard output holds one object and nothing that a user's map may print.
+            redirect_stdout(sys.stderr if args.json else stdout),
+        ):
             outcome, problem = work(), None
     except (Exception, KeyboardInterrupt) as error:
         if args.debug:
             say(without_passwords(traceback.format_exc()), sys.stderr)
-        outcome, problem = _failure(error, signals)
+        outcome, problem = _failure(error)
+    return _report(outcome, problem, args, stdout)
+
+
+def _report(outcome: Outcome, problem: str | None, args: Namespace, stdout: TextIO) -> int:
     text, code = outcome.text, outcome.code
     if args.command:
         for argument, flag in _FLAGS.items():
@@ -63,9 +70,11 @@ def conclude(work: Callable[[], Outcome], args: Namespace) -> int:
         from sql_source.core.results import jsonable
 
         facts = json.dumps(jsonable({**outcome.facts, "error": problem, "exit_code": code}))
-        say(json.dumps(json.loads(facts, parse_constant=str), indent=2))  # JSON has no infinite numbers
+        say(
+            json.dumps(json.loads(facts, parse_constant=str), indent=2), stdout
+        )  # JSON has no infinite numbers
     elif text:
-        say(text)
+        say(text, stdout)
     if problem:
         say(f"Error: {problem}", sys.stderr)
     return code
@@ -77,9 +86,10 @@ def exit_code(error: BaseException) -> int:
     return UNREACHABLE if isinstance(error, SourceError | DestinationError | OSError) else MISUSE
 
 
-def _failure(error: BaseException, signals: list[int]) -> tuple[Outcome, str]:
-    if signals or isinstance(error, KeyboardInterrupt):  # a driver may have turned it into its own error
-        cause = signal.Signals(signals[0] if signals else signal.SIGINT)
+def _failure(error: BaseException) -> tuple[Outcome, str]:
+    # DuckDB raises an error of its own for Ctrl-C.
+    if isinstance(error, KeyboardInterrupt) or isinstance(error.__cause__, KeyboardInterrupt):
+        cause = signal.SIGTERM if isinstance(error, Terminated) else signal.SIGINT
         return Outcome("", {}, 128 + cause), f"Stopped by {cause.name}. No table is left half loaded."
     if not isinstance(error, SqlSourceError):
         reason = without_passwords(str(error)).partition("\n")[0].rstrip(".")
@@ -91,22 +101,3 @@ def _failure(error: BaseException, signals: list[int]) -> tuple[Outcome, str]:
     for table in info.tables.values():  # these are about to be given as the error
         text = text.replace(f"\n{table.name}: {table.error}", "")
     return Outcome(text, info.asdict(), exit_code(error)), str(error)
-
-
-@contextmanager
-def _stoppable(signals: list[int]) -> Iterator[None]:
-    """SIGTERM unwinds as Ctrl-C does, which rolls back and releases the destination. A second one kills."""
-
-    def stop(number: int, _: object) -> None:
-        signals.append(number)
-        signal.signal(number, signal.SIG_DFL)
-        raise KeyboardInterrupt
-
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, stop)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)

@@ -16,9 +16,10 @@ from sql_source.core.naming import snake_case
 from sql_source.flow import last_run
 from sql_source.flow.hints import SECTION
 from sql_source.flow.pipeline import Pipeline
-from sql_source.load import destinations, journal, state
+from sql_source.load import journal, state
 from sql_source.load.state import TableState
 from sql_source.load.store import Destination, Store
+from sql_source.stores import destinations
 
 CREDENTIALS = (*SECTION, "credentials")
 SCRIPT = "sql_database_pipeline.py"
@@ -110,13 +111,18 @@ def opened(args: Namespace) -> Iterator[Opened]:
 
 
 def _last_destination(config: Config, name: str, last: last_run.LastRun) -> str | Destination:
-    """A file is found by its path. Anything else may need a secret, which only the settings have."""
-    if not last.destination:
-        raise ConfigError(f"Pipeline {name} loads into {last.location}. Give that with --destination.")
-    scheme, is_url, path = last.location.rpartition(":///")
-    if path.startswith(("./", "/")) or is_url:
-        return destinations.BY_NAME[last.destination](f"{scheme}{is_url}{config.folder / path}")
-    return last.destination
+    """Files are found by their path. A server may need a secret, which only the settings have."""
+    kind, place = last.destination, last.location
+    if kind and (place.startswith("./") or Path(place).is_absolute()):
+        return destinations.BY_NAME["sqlite" if kind == "sqlalchemy" else kind](config.folder / place)
+    if kind == "filesystem":
+        return destinations.BY_NAME[kind](place)
+    if kind and config.get("destination", kind, "credentials"):
+        return kind
+    setting = f", or set {variable(('destination', kind, 'credentials'))}" if kind else ""
+    raise ConfigError(
+        f"Pipeline {name} loads into {place}, and no credentials are kept. Give --destination{setting}."
+    )
 
 
 def _table(name: str, states: dict[str, TableState], pipeline: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import duckdb
 
-from sql_source.cli import places, status
+from sql_source.cli import peek, places
 from sql_source.cli.outcome import GOOD, Outcome
 from sql_source.core import duck, types
 from sql_source.core.errors import ConfigError, DestinationError
@@ -24,7 +24,8 @@ def quarantine(args: Namespace) -> Outcome:
     if args.output and Path(args.output).suffix.lower() not in (".csv", ".parquet"):
         raise ConfigError("--output takes a file whose name ends in .csv or .parquet.")
     with places.opened(args) as (_, store, states), store.cursor() as db:
-        kept = {name: rows for name in states if (rows := status.row_count(store, db, name + SUFFIX))}
+        counts = peek.row_counts(store, db, [name + SUFFIX for name in states])
+        kept = {name.removesuffix(SUFFIX): rows for name, rows in counts.items() if rows}
         if not kept:
             return Outcome(
                 f"No rows are in quarantine{', so no file was written' * bool(args.output)}.", {"tables": {}}
@@ -36,14 +37,14 @@ def quarantine(args: Namespace) -> Outcome:
     for name, table in tables.items():
         parts += [f"{name}: {count(table['rows'], 'row')} in quarantine"]
         parts += [f"  {rows:,} failed {check}" for check, rows in table["failed"].items()]
-        parts += ["", status.sample_table(table["sample"]), ""] if table["sample"] else []
+        parts += ["", peek.as_table(table["sample"]), ""] if table["sample"] else []
     return Outcome("\n".join(parts).rstrip(), {"tables": tables}, GOOD, has_warnings=True)
 
 
 def _summary(db: duck.Connection, relation: str, rows: int, shown: int) -> dict[str, Any]:
     reasons = f"SELECT name, count(*) FROM (SELECT unnest({FAILED.name}) AS name FROM {relation}) GROUP BY 1"
     failed = dict(duck.rows(db, f"{reasons} ORDER BY 2 DESC, 1"))
-    return {"rows": rows, "failed": failed, "sample": status.sample(db, relation, shown)}
+    return {"rows": rows, "failed": failed, "sample": peek.as_text(db, relation, shown)}
 
 
 def _export(store: Store, db: duck.Connection, kept: dict[str, int], file: Path) -> Outcome:
@@ -64,6 +65,6 @@ def _export(store: Store, db: duck.Connection, kept: dict[str, int], file: Path)
 def _as_plain_text(column: Column) -> str:
     value, heading = duck.quote(column.name), "'" * column.name.startswith(_FORMULA) + column.name
     if not types.is_number(column.type):
-        value = f"{value}::VARCHAR"
-        value = f"CASE WHEN {value}[1] IN {duck.literal(_FORMULA)} THEN '''' || {value} ELSE {value} END"
+        text, starts = f"CAST({value} AS VARCHAR)", ", ".join(map(duck.literal, _FORMULA))
+        value = f"CASE WHEN left({text}, 1) IN ({starts}) THEN '''' || {text} ELSE {text} END"
     return f"{value} AS {duck.quote(heading)}"

@@ -7,15 +7,13 @@ import json
 from argparse import Namespace
 from typing import Any
 
-from sql_source.cli import places, terminal
+from sql_source.cli import peek, places, terminal
 from sql_source.cli.outcome import CHECK_FAILED, GOOD, Outcome
-from sql_source.core import duck
 from sql_source.core.info import count
 from sql_source.core.results import jsonable
 from sql_source.flow import history, package
 from sql_source.load.quarantine import SUFFIX
 from sql_source.load.state import TableState
-from sql_source.load.store import Store
 
 _RECENT_RUNS = 5
 _SAMPLED_TABLES = 10  # unless they are asked for by name
@@ -23,11 +21,12 @@ _SAMPLED_TABLES = 10  # unless they are asked for by name
 
 def show(args: Namespace) -> Outcome:
     with places.opened(args) as (pipeline, store, states), store.cursor() as db:
-        tables = {name: _table(store, db, name, saved) for name, saved in states.items()}
+        counts = peek.row_counts(store, db, [name + suffix for name in states for suffix in ("", SUFFIX)])
+        tables = {name: _table(name, saved, counts) for name, saved in states.items()}
         runs = history.runs(store, args.name)[:_RECENT_RUNS]
         filled = [name for name, table in tables.items() if table["rows"] and args.rows]
         for name in filled if args.tables or args.json else filled[:_SAMPLED_TABLES]:
-            tables[name]["sample"] = sample(db, store.relation(name), args.rows)
+            tables[name]["sample"] = peek.first_rows(store, db, name, args.rows)
     lines = [
         (name, t["disposition"], t["rows"], t["quarantined"], t["cursor"] and f"{t['cursor']} = {t['mark']}")
         for name, t in tables.items()
@@ -40,7 +39,7 @@ def show(args: Namespace) -> Outcome:
         f"Pipeline {args.name}: dataset {pipeline.dataset_name} in {store.location}",
         "Tables\n" + terminal.table(("table", "written by", "rows", "quarantined", "cursor"), lines),
         "Recent runs\n" + terminal.table(("started", "result", "tables", "rows", "quarantined"), past),
-        *(f"{name}\n{sample_table(t['sample'])}" for name, t in tables.items() if "sample" in t),
+        *(f"{name}\n{peek.as_table(t['sample'])}" for name, t in tables.items() if "sample" in t),
     ]
     if not args.tables and len(filled) > _SAMPLED_TABLES:
         parts.append(f"For the rows of another table: sql-source pipeline {args.name} show TABLE")
@@ -67,12 +66,19 @@ def info(args: Namespace) -> Outcome:
         "last_success": _time(succeeded) if succeeded else "never",
     }
     lines = [f"{name.replace('_', ' ').capitalize() + ':':<18}{value}" for name, value in shown.items()]
-    now = dt.datetime.now(dt.timezone.utc)
-    is_stale = args.max_age is not None and (succeeded is None or now - succeeded > args.max_age)
+    is_stale, behind = False, []
+    if args.max_age is not None:
+        limit = dt.datetime.now(dt.timezone.utc) - args.max_age
+        is_stale = succeeded is None or succeeded < limit
+        # A run that is killed records only the tables that it got through.
+        behind = [name for name, saved in states.items() if saved.read_at and saved.read_at < limit]
     if is_stale:
         lines.append(f"No run has succeeded in the last {args.max_age}. Check the scheduler and its log.")
-    facts |= {"last_run": runs[0]._asdict() if runs else None, "last_success": succeeded, "stale": is_stale}
-    has_warnings = bool(runs and (runs[0].failed_tables or runs[0].rows_quarantined))
+    elif behind:
+        lines.append(f"Warning: not loaded in the last {args.max_age}: {', '.join(behind)}.")
+    facts |= {"last_run": runs[0]._asdict() if runs else None, "last_success": succeeded}
+    facts |= {"stale": is_stale, "stale_tables": behind}
+    has_warnings = bool(behind or (runs and (runs[0].failed_tables or runs[0].rows_quarantined)))
     return Outcome("\n".join(lines), facts, CHECK_FAILED if is_stale else GOOD, has_warnings)
 
 
@@ -83,28 +89,13 @@ def state(args: Namespace) -> Outcome:
     return Outcome(json.dumps(facts, indent=2, ensure_ascii=False), facts)
 
 
-def row_count(store: Store, db: duck.Connection, table: str) -> int | None:
-    return duck.count(db, store.relation(table)) if table.lower() in store.tables() else None
-
-
-def sample(db: duck.Connection, relation: str, rows: int) -> list[dict[str, str | None]]:
-    """As text, which every value has. Python has no `infinity` date."""
-    found = db.execute(f"SELECT COLUMNS(*)::VARCHAR FROM {relation} LIMIT {rows}")
-    names = [column[0] for column in found.description]
-    return [dict(zip(names, row, strict=True)) for row in found.fetchall()]
-
-
-def sample_table(rows: list[dict[str, str | None]]) -> str:
-    return terminal.table(list(rows[0]), ([*map(terminal.shortened, row.values())] for row in rows))
-
-
-def _table(store: Store, db: duck.Connection, name: str, saved: TableState) -> dict[str, Any]:
+def _table(name: str, saved: TableState, counts: dict[str, int]) -> dict[str, Any]:
     return {
         "disposition": saved.disposition,
         "key": saved.key,
-        "rows": row_count(store, db, name),
-        "quarantined": row_count(store, db, name + SUFFIX) or 0,
-        "cursor": saved.progress["cursor"]["identity"][0] if saved.mark is not None else None,
+        "rows": counts.get(name),
+        "quarantined": counts.get(name + SUFFIX, 0),
+        "cursor": saved.progress["cursor"]["of"]["column"] if saved.mark is not None else None,
         "mark": saved.mark,
     }
 

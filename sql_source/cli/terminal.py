@@ -11,7 +11,7 @@ from typing import Any, TextIO
 from sql_source.core.errors import ConfigError
 
 _CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_CELL = 40  # characters
+_ANSWERS = ("", "y", "yes", "n", "no")
 
 
 def say(text: str, stream: TextIO | None = None) -> None:
@@ -36,10 +36,6 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     from sql_source.core.info import align
 
     return "\n".join(align([tuple(map(_cell, row)) for row in (heading, *rows)]))
-
-
-def shortened(value: str | None) -> str:
-    return "NULL" if value is None else value if len(value) <= _CELL else value[: _CELL - 3] + "..."
 
 
 def can_ask() -> bool:
@@ -69,9 +65,6 @@ def confirm(question: str, *, default: bool) -> bool:
     while (answer := ask(f"{question} [{'Y/n' if default else 'y/N'}]").lower()) not in _ANSWERS:
         say("Type y or n.")
     return answer.startswith("y") if answer else default
-
-
-_ANSWERS = ("", "y", "yes", "n", "no")
 
 
 def _escaped(text: str) -> str:

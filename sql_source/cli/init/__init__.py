@@ -13,6 +13,7 @@ from sql_source.cli.init.project import Project
 from sql_source.cli.init.questions import Answers
 from sql_source.cli.outcome import GOOD, Outcome
 from sql_source.cli.places import SCRIPT
+from sql_source.core.config import variable
 from sql_source.core.errors import ConfigError, SqlSourceError
 from sql_source.core.info import count
 from sql_source.explore.context import DataContext
@@ -21,14 +22,7 @@ from sql_source.extract.database import Database
 from sql_source.report.slack import WEBHOOK
 
 _SAMPLE = 10_000  # rows of each table
-_IGNORED = (
-    ".dlt/secrets.toml",
-    ".dlt/pipelines/",
-    "uncommitted/",
-    "*.duckdb",
-    "*.duckdb.wal",
-    "__pycache__/",
-)
+_IGNORED = (".dlt/secrets.toml", ".dlt/pipelines/", "uncommitted/", "*.duckdb*", "*_dataset.sqlite*", "*.pyc")
 
 
 def init(args: Namespace) -> Outcome:
@@ -80,6 +74,8 @@ def _configure(project: Project, answers: Answers) -> None:
     project.set(config, ("destination_name",), answers.destination)
     project.set(secrets, (WEBHOOK,), answers.slack_webhook)
     project.set(secrets, places.CREDENTIALS, answers.url)
+    if answers.url and os.environ.get(name := variable(places.CREDENTIALS)):
+        project.notes.append(f"{name} is set, and wins over {secrets}.")
     context = DataContext(project.folder)
     if answers.name in context.list_datasource_names():
         return
@@ -130,7 +126,7 @@ def _outcome(
     if answers.destination not in ("duckdb", "sqlite") and not project.config.get(
         "destination", answers.destination
     ):
-        steps.insert(0, f"fill in [destination.{answers.destination}] in .dlt/secrets.toml")
+        steps.insert(0, f"set up destination.{answers.destination} in .dlt/secrets.toml")
     parts = [
         terminal.table(("table", "cursor", "key", "why"), rows) if rows else "",
         "\n".join([f"In {project.folder}:", *changes]),

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import tomlkit
 
 from sql_source.cli.terminal import one_line
 from sql_source.core.config import Config, read_toml
+from sql_source.explore.toml_edit import edited
 
 
 class Project:
@@ -59,22 +60,19 @@ class Project:
         """Add a setting to a TOML file, unless it has one there."""
         if not value:
             return
-        file = self.folder / name
-        table = document = read_toml(file)
-        missing = list(path)
-        while missing and missing[0] in table:
-            table = table[missing.pop(0)]
-        if not missing:
-            if table != value:
+        file, (*section, key) = self.folder / name, path
+        document = read_toml(file)
+        table = functools.reduce(lambda outer, inner: outer.get(inner, {}), section, document.unwrap())
+        if key in table:
+            if table[key] != value:
                 self.notes.append(f"{name} has its own {'.'.join(path)}, which was kept.")
-            return
-        for key in reversed(missing[1:]):
-            value = {key: value}
-        table[missing[0]] = value
-        if file == self.config.secrets_file:
-            file.chmod(0o600)
-        file.write_text(tomlkit.dumps(document), encoding="utf-8")
-        self._updated(name)
+        elif text := edited(document.as_string(), tuple(section), {key: value}, keep=tuple(table)):
+            if file == self.config.secrets_file:
+                file.chmod(0o600)
+            file.write_text(text, encoding="utf-8")
+            self._updated(name)
+        else:
+            self.warnings.append(f"{'.'.join(path)} does not fit the layout of {name}. Add it there by hand.")
 
     def _updated(self, name: str) -> None:
         if self.changes[name] == "kept":

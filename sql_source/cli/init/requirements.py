@@ -14,7 +14,8 @@ _NAME = "sql-source"
 
 def text(answers: Answers) -> str:
     ours = metadata.distribution(_NAME)
-    wanted = {answers.destination, "spark" if answers.spark else ""}
+    may_use_s3 = answers.destination == "filesystem" or (answers.folder or "").startswith("s3://")
+    wanted = {answers.destination, "spark" if answers.spark else "", "s3" if may_use_s3 else ""}
     extras = ",".join(sorted(wanted.intersection(ours.metadata.get_all("Provides-Extra", ()))))
     name = f"{_NAME}[{extras}]" if extras else _NAME
     return "".join(f"{line}\n" for line in [_requirement(name, ours), *_drivers(answers)])

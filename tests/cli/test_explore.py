@@ -1,0 +1,47 @@
+from __future__ import annotations
+
+import webbrowser
+from pathlib import Path
+
+import pytest
+
+from sql_source import Suite, get_context
+
+
+def test_profile_describes_a_table_and_saves_a_suite_only_once(cli, shop):
+    argv = ["profile", "orders", "--source", shop.url, "--limit", 100, "--save"]
+    assert "Profile of orders: a sample of 100 rows" in cli(*argv).out
+    assert {each.on_fail for each in Suite.load("expectations/orders.json").expectations} == {"warn"}
+    Path("expectations/orders.json").write_text("mine")
+    assert "Kept" in cli(*argv).out
+    assert Path("expectations/orders.json").read_text() == "mine"
+
+
+def test_profile_takes_a_file_or_a_datasource(cli, shop):
+    Path("people.csv").write_text("id\n1\n2\n")
+    (found,) = cli("profile", "people.csv", "--json").json["profiles"]
+    assert (found["name"], found["rows"]) == ("people", 2)
+    get_context().add_sql("shop", shop.url)
+    assert len(cli("profile", "--datasource", "shop", "--json").json["profiles"]) == 4
+
+
+@pytest.mark.parametrize(("on_fail", "code"), [("fail", 1), ("warn", 0)])
+def test_a_checkpoint_fails_only_on_checks_that_would_stop_a_load(cli, shop, on_fail, code):
+    context = get_context()
+    validator = context.get_validator(context.add_sql("shop", shop.url).get_asset("customers"))
+    validator.expect_column_values_to_match_regex("email", "@", on_fail=on_fail)
+    context.add_or_update_checkpoint("nightly", validator)
+    assert cli("checkpoint", "run", "nightly", "--json", code=code).json["success"] is False
+    cli("checkpoint", "run", "nightly", "--strict", code=1)
+    assert "Did you mean 'nightly'" in cli("checkpoint", "run", "nighty", code=2).err
+
+
+def test_docs_are_built_and_opened_only_on_request(cli, shop, monkeypatch):
+    opened = []
+    monkeypatch.setattr(webbrowser, "open", opened.append)
+    cli("load", shop.url, "--table", "products")
+    index = cli("docs", "--json").json["index"]
+    assert "products" in Path(index.removeprefix("file://")).read_text()
+    assert opened == []
+    cli("docs", "--open")
+    assert opened == [index]
