@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import replace
 from typing import Any
 
 from sql_source.checks.declare import Options, Unpack, expectation
@@ -14,6 +13,7 @@ from sql_source.checks.rules.uniqueness import is_unique
 from sql_source.checks.subject import NEW, ROW
 from sql_source.core.duck import quote
 from sql_source.core.errors import ConfigError
+from sql_source.core.naming import snake_case
 from sql_source.core.schema import Column, TableSchema
 
 
@@ -113,22 +113,15 @@ class ValueExpectations:
         def exists(t: Table) -> str:
             parent = t.subject.table(table)
             columns = tuple(Column(name, type_) for name, type_, *_ in t.fetch(f"DESCRIBE FROM {parent}"))
-            key = _loaded_name(TableSchema(table, columns), other_column or column)
+            schema, name = TableSchema(table, columns), other_column or column
+            # Its source names are not at hand, so `customerId` is also tried as `customer_id`.
+            is_renamed = name not in schema.names and snake_case(name) in schema.names
+            key = schema.column(snake_case(name) if is_renamed else name).name
             return f"{t[column].identity} IN (SELECT {quote(key)} FROM {parent})"
 
         return Rows(
             f"{column} must exist in {table}.{other_column or column}", [column], exists, tables=[table]
         )
-
-
-def _loaded_name(schema: TableSchema, name: str) -> str:
-    """Another table's source names are not at hand, so `customerId` finds `customer_id` by its letters."""
-
-    def letters(text: str) -> str:
-        return "".join(filter(str.isalnum, text)).lower()
-
-    alike = [replace(c, source_name=name) if letters(c.name) == letters(name) else c for c in schema.columns]
-    return name if name in schema.names else replace(schema, columns=tuple(alike)).column(name).name
 
 
 def _in_order(table: Table, column: str, op: str) -> str:

@@ -166,24 +166,18 @@ class _Trial:
             checks = unique + inward if moved else []
 
     def judge_table(self, checks: list[Check]) -> None:
-        tables: dict[str, Table] = {}
-        wanted: dict[str, dict[str, list[str]]] = {}
+        ready, wanted = [], []
         for check in checks:
             with self.guarded(check):
                 assert isinstance(check.rule, Whole)
                 history = self.recall("metrics", check.name) or []
                 table = replace(check.table(self.subject, self.scratch), history=history)
-                wanted.setdefault(table.sql, {})[check.name] = check.rule.measures(table)
-                tables[check.name] = table
-        measured: dict[str, Any] = {}
-        for relation, aggregates in wanted.items():
-            measured |= measure_together(self.subject.db, relation, aggregates)
-        for check in checks:
-            if check.name in tables:
-                with self.guarded(check):
-                    self.results[check.name] = self.decide_table(
-                        check, tables[check.name], measured[check.name]
-                    )
+                wanted.append((check.name, table.sql, check.rule.measures(table)))
+                ready.append((check, table))
+        measured = measure_together(self.subject.db, wanted)
+        for check, table in ready:
+            with self.guarded(check):
+                self.results[check.name] = self.decide_table(check, table, measured[check.name])
 
     def decide_table(self, check: Check, table: Table, values: list[Any] | Exception) -> CheckResult:
         assert isinstance(check.rule, Whole)

@@ -85,13 +85,10 @@ def _with_shortcut(good: str, table: Table, column: str, sample: str) -> str:
 
 def count(subject: Subject, tests: Iterable[RowTest]) -> dict[str, Count | Exception]:
     """Count by check name, in one scan for all tests of one source."""
-    by_source: dict[str, dict[str, list[str]]] = {}
-    for test in tests:
-        by_source.setdefault(test.source, {})[test.check.name] = test.aggregates
+    measured = measure_together(subject.db, [(t.check.name, t.source, t.aggregates) for t in tests])
     return {
         name: values if isinstance(values, Exception) else _count(*(value or 0 for value in values))
-        for source, wanted in by_source.items()
-        for name, values in measure_together(subject.db, source, wanted).items()
+        for name, values in measured.items()
     }
 
 

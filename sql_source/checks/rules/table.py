@@ -46,8 +46,18 @@ def records(db: Connection, columns: Sequence[str], rest: str) -> list[dict[str,
     return [dict(zip(columns, row, strict=True)) for row in fetch(db, f"SELECT {names(columns)} {rest}")]
 
 
-def measure_together(db: Connection, relation: str, wanted: Mapping[str, list[str]]) -> dict[str, Any]:
-    """Each check's aggregates from one shared scan, or else the error that they raise on their own."""
+def measure_together(db: Connection, wanted: Iterable[tuple[str, str, list[str]]]) -> dict[str, Any]:
+    """Given each check's name, relation and aggregates: their values by name, from one scan a relation.
+
+    A check whose aggregates cannot be taken gets the error instead.
+    """
+    scans: dict[str, dict[str, list[str]]] = {}
+    for name, relation, aggregates in wanted:
+        scans.setdefault(relation, {})[name] = aggregates
+    return {name: values for scan in scans.items() for name, values in _scan(db, *scan).items()}
+
+
+def _scan(db: Connection, relation: str, wanted: Mapping[str, list[str]]) -> dict[str, Any]:
     distinct = list(dict.fromkeys(sql for aggregates in wanted.values() for sql in aggregates))
     try:
         row = fetch(db, f"SELECT {', '.join(distinct)} FROM {relation}")[0] if distinct else ()
@@ -56,7 +66,7 @@ def measure_together(db: Connection, relation: str, wanted: Mapping[str, list[st
     except CANNOT_RUN as error:  # scans that together run out of memory may still fit one by one
         if len(wanted) == 1:
             return dict.fromkeys(wanted, error)
-        return {name: measure_together(db, relation, {name: wanted[name]})[name] for name in wanted}
+        return {name: _scan(db, relation, {name: wanted[name]})[name] for name in wanted}
     values = dict(zip(distinct, row, strict=True))
     return {name: [values[sql] for sql in aggregates] for name, aggregates in wanted.items()}
 

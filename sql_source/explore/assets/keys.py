@@ -25,7 +25,7 @@ CLOCK = ("year", "month", "day", "hour", "minute", "second")
 
 
 @dataclass(frozen=True)
-class Field:
+class SourceField:
     """One column of a selection."""
 
     database: Database

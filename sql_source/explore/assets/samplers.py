@@ -9,7 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from sql_source.explore.assets.keys import Field
+from sql_source.explore.assets.keys import SourceField
 from sql_source.extract.database import Database
 from sql_source.extract.selection import Selection
 
@@ -22,24 +22,24 @@ def random(database: Database, rows: Selection, p: float) -> Selection:
     """Shuffled by the hash of the key where there is one, so that the sample can be drawn again."""
     with database.connect(f"count {rows.schema.name}") as connection:
         count = connection.scalar(rows.select(sa.func.count())) or 0
-    hashes = [Field(database, rows, name).md5() for name in rows.schema.key]
+    hashes = [SourceField(database, rows, name).md5() for name in rows.schema.key]
     order = sa.func.md5(functools.reduce(operator.add, hashes)) if hashes else sa.func.random()
     return rows.ordered(order).first(round(p * count))
 
 
 def mod(database: Database, rows: Selection, column_name: str, mod: int, value: int = 0) -> Selection:
-    rest = Field(database, rows, column_name).whole_number() % mod
+    rest = SourceField(database, rows, column_name).whole_number() % mod
     return rows.where(rest.in_([value % mod, value % mod - mod]))  # SQL's remainder takes the number's sign
 
 
 def a_list(database: Database, rows: Selection, column_name: str, value_list: Sequence[Any]) -> Selection:
-    return rows.where(Field(database, rows, column_name).is_in(value_list))
+    return rows.where(SourceField(database, rows, column_name).is_in(value_list))
 
 
 def hashed(
     database: Database, rows: Selection, column_name: str, hash_digits: int = 1, hash_value: str = "f"
 ) -> Selection:
-    return rows.where(Field(database, rows, column_name).hash(hash_digits) == str(hash_value).lower())
+    return rows.where(SourceField(database, rows, column_name).hash(hash_digits) == str(hash_value).lower())
 
 
 SAMPLERS: dict[str, Callable[..., Selection]] = {

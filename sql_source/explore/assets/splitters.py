@@ -14,11 +14,11 @@ import sqlalchemy as sa
 from dateutil.relativedelta import relativedelta
 
 from sql_source.core import types
-from sql_source.explore.assets.keys import CLOCK, Field
+from sql_source.explore.assets.keys import CLOCK, SourceField
 from sql_source.extract.database import Database
 from sql_source.extract.selection import Expression, Selection, bound, raw
 
-Fields = Callable[[str], Field]
+Fields = Callable[[str], SourceField]
 
 # The `strftime` codes that need each part of a time.
 _CODES = {
@@ -48,7 +48,7 @@ class Key:
     name: str
     sql: Expression
     identify: Callable[[Any], Any] = int
-    time: Field | None = None  # the column, if this is a part of its time
+    time: SourceField | None = None  # the column, if this is a part of its time
 
 
 def whole_table(field: Fields) -> list[Key]:
@@ -153,7 +153,7 @@ def _matches(key: Key, values: Sequence[Any]) -> Expression:
     return key.sql.is_(None) if None in values else raw(key.sql).in_(list(map(bound, dict.fromkeys(values))))
 
 
-def _period(time: Field | None, identifiers: dict[str, Any]) -> list[Expression]:
+def _period(time: SourceField | None, identifiers: dict[str, Any]) -> list[Expression]:
     """The range of times around a batch, which spares the source a scan if the column has an index."""
     year, month = identifiers.get("year"), identifiers.get("month")
     if not (time and time.column.type in types.MOMENTS and year and 1 < year < 9999):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from sql_source.core.errors import ConfigError, unknown
 from sql_source.explore.assets.base import Asset
 from sql_source.explore.assets.batch import Batch
-from sql_source.explore.assets.keys import Field
+from sql_source.explore.assets.keys import SourceField
 from sql_source.explore.assets.samplers import SAMPLERS
 from sql_source.explore.assets.splitters import SPLITTERS, DatePart, Key, split
 from sql_source.explore.sql_rows import SqlRows
@@ -132,7 +132,7 @@ class SqlAsset(Asset):
 
     def _keys(self) -> list[Key]:
         arguments = checked("splitter", self.definition.get("splitter") or {"method": "whole_table"})
-        field = functools.partial(Field, self.datasource.database, self.selection)
+        field = functools.partial(SourceField, self.datasource.database, self.selection)
         return SPLITTERS[arguments.pop("method")](field, **arguments)
 
     def _sampled(self, rows: Selection) -> Selection:
@@ -159,9 +159,8 @@ def checked(kind: str, given: Mapping[str, Any]) -> dict[str, Any]:
     )
     if method not in methods:
         raise unknown(kind, method, methods)
-    parameters = list(inspect.signature(methods[method]).parameters.values())[
-        1 if kind == "splitter" else 2 :
-    ]
+    ours = 1 if kind == "splitter" else 2  # the leading parameters, which the user does not give
+    parameters = list(inspect.signature(methods[method]).parameters.values())[ours:]
     for name, value in arguments.items():
         if name not in (known := [parameter.name for parameter in parameters]):
             raise unknown("argument", name, known, f"the {kind} {method}")
