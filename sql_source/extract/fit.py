@@ -88,6 +88,12 @@ def natural(values: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, str]:
     return fitted, type_
 
 
+def within_nanoseconds(times: pa.Array) -> bool:
+    """Whether TIMESTAMP_NS reaches all of these ISO texts. Older Arrow wraps the others around."""
+    ends = pc.min_max(times).as_py().values()
+    return all(text is None or "1678" <= text < "2262" for text in ends)
+
+
 def python_type(type_: str) -> type:
     if type_.endswith("[]"):
         return list
@@ -140,6 +146,8 @@ def _cast_is_exact(values: pa.Array, fitted: pa.Array) -> bool:
         return not may_round or _all(_are_equal(values, fitted))
     if pa.types.is_integer(fitted.type):
         return not _has_letters(values)  # it reads "0x1F" as 31
+    if fitted.type == types.MOMENTS["TIMESTAMP_NS"]:
+        return within_nanoseconds(values)
     if pa.types.is_decimal(fitted.type):
         # It reckons in 128 bits, and wraps around. A wrapped number is nowhere near the real one.
         longest = pc.max(pc.binary_length(values)).as_py() or 0

@@ -30,9 +30,7 @@ def write(folder: Path | str, chunk: Chunk, filesystem: fs.FileSystem | None = N
     """Returns the part's name. A part counts only once a manifest lists it."""
     import pyarrow.parquet as pq
 
-    arrays = [
-        c.combine_chunks().view(_INTERVAL_BYTES) if c.type == _INTERVAL else c for c in chunk.data.columns
-    ]
+    arrays = [_viewed(column, _INTERVAL, _INTERVAL_BYTES) for column in chunk.data.columns]
     facts = [list(map(astuple, chunk.columns)), chunk.rows_read, chunk.mark, chunk.has_cursor]
     table = pa.Table.from_arrays(
         arrays, chunk.data.column_names, metadata={"sql_source": tagged.dumps(facts)}
@@ -55,8 +53,17 @@ def read(folder: Path, name: str) -> Chunk:
             f"A part in {folder} is damaged: {error}. Delete that folder, and run again."
         ) from None
     columns, *facts = tagged.loads(table.schema.metadata[b"sql_source"].decode())
-    arrays = [c.combine_chunks().view(_INTERVAL) if c.type == _INTERVAL_BYTES else c for c in table.columns]
+    arrays = [_viewed(column, _INTERVAL_BYTES, _INTERVAL) for column in table.columns]
     return Chunk(pa.Table.from_arrays(arrays, table.column_names), tuple(Column(*c) for c in columns), *facts)
+
+
+def _viewed(column: pa.ChunkedArray, old: pa.DataType, new: pa.DataType) -> pa.ChunkedArray | pa.Array:
+    """The same bytes with one type in place of another, inside lists too."""
+
+    def swap(type_: pa.DataType) -> pa.DataType:
+        return pa.list_(swap(type_.value_type)) if pa.types.is_list(type_) else new if type_ == old else type_
+
+    return column if swap(column.type) == column.type else column.combine_chunks().view(swap(column.type))
 
 
 def write_manifest(folder: Path, facts: dict[str, Any]) -> None:

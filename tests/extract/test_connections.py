@@ -53,11 +53,18 @@ def test_every_spelling_of_a_url_takes_the_fast_reader(request, monkeypatch, kin
 
 
 @pytest.mark.parametrize("kind", ["postgres", "mysql"])
-def test_a_usual_load_does_not_import_pandas(request, kind):
+def test_a_usual_read_does_not_import_pandas(request, kind):
     db = request.getfixturevalue(kind)
     db.run("CREATE TABLE t (a bigint, b decimal(38, 18), c date, d text, e float)")
     db.run("INSERT INTO t VALUES (1, 100.5, '2024-01-31', 'x', 0.5), (NULL, NULL, NULL, NULL, NULL)")
-    script = f"import sys, sql_source as s; s.pipeline().run(s.sql_database({db.url!r})); print(*sys.modules)"
+    script = f"""if True:
+        import sys
+        from sql_source.extract import catalog, database, reader
+        source = database.Database.of({db.url!r})
+        table = catalog.select_table(source, catalog.reflect(source, None, ["t"])["t"])
+        assert [chunk.rows_read for chunk in reader.Reader(source).chunks(table)] == [2]
+        print(*sys.modules)
+    """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert "pandas" not in done.stdout.split()
 

@@ -10,11 +10,14 @@ import struct
 import uuid
 from collections.abc import Callable
 from decimal import Decimal
+from pathlib import Path
 from random import Random
 from typing import Any
 
+import pytest
+
 import sql_source
-from tests.extract.copies import ask, load
+from tests.extract.copies import ask, column_types, load, texts
 
 SEED = int(os.environ.get("SEED", 1))
 ROWS = 5000  # more than the first block of SQLite's reader, and with the padding several of any other's
@@ -55,8 +58,8 @@ def moment(r: Random) -> dt.datetime:
     return dt.datetime.min + dt.timedelta(microseconds=r.randrange(315_537_897_600 * 10**6))
 
 
-def span(seconds: int) -> Maker:
-    return lambda r: dt.timedelta(microseconds=r.randint(-seconds * 10**6, seconds * 10**6))
+def span(low: int, high: int) -> Maker:
+    return lambda r: dt.timedelta(microseconds=r.randint(low * 10**6, high * 10**6))
 
 
 COMMON: dict[str, Maker] = {
@@ -78,7 +81,7 @@ MAKERS: dict[str, dict[str, Maker]] = {
         "bytea": binary,
         "timestamp": moment,
         "time": lambda r: moment(r).time(),
-        "interval": span(10**10),
+        "interval": span(-(10**10), 10**10),
         "uuid": lambda r: uuid.UUID(int=r.getrandbits(128)),
         "json": lambda r: json.dumps({text(r): [r.random(), None]}),
         "text[]": lambda r: [r.choice([None, text(r)]) for _ in range(r.randrange(3))],
@@ -93,7 +96,7 @@ MAKERS: dict[str, dict[str, Maker]] = {
         "blob": binary,
         "mediumtext": lambda r: text(r, f"\0{LETTERS}"),
         "datetime(6)": moment,
-        "time(6)": span(838 * 3600),
+        "time(6)": span(0, 838 * 3600),  # some versions of PyMySQL write a negative one wrongly
     },
     "sqlite": {
         "varchar": lambda r: text(r, f"\0{LETTERS}"),
@@ -103,6 +106,58 @@ MAKERS: dict[str, dict[str, Maker]] = {
         "numeric": lambda r: r.choice([signed(32)(r), r.random()]),
     },
 }
+
+
+SQLITE_TYPES = (
+    "INTEGER",
+    "REAL",
+    "DECIMAL(5,2)",
+    "NUMERIC",
+    "BOOLEAN",
+    "TEXT",
+    "DATE",
+    "DATETIME",
+    "TIME",
+    "JSON",
+)
+SQLITE_VALUES = (
+    *("NULL", "0", "1", "-7", "1706659200", str(2**63 - 1), "2.5", "0.1 + 0.2", "1e-7", "1e18", "-9e999"),
+    *(
+        "1 + 2e-16",
+        "2460340.5",
+        "''",
+        "' '",
+        "'t'",
+        "'1,2'",
+        "'=1'",
+        "'0x1'",
+        "'nan'",
+        "'1e'",
+        "'12:00'",
+        "'[1]'",
+    ),
+    *("'2024-01-31'", "'2024-01-31 12'", "'2024-01-31T01:02:03.5Z'", "'0000-01-01'", "x''", "x'31'", "x'ff'"),
+    *(f"char({code})" for code in (0, 1, 30, 31)),
+)
+
+
+@pytest.mark.parametrize("seed", [SEED, SEED + 1])
+def test_both_readers_treat_stray_sqlite_values_alike(sqlite, monkeypatch, seed):
+    random = Random(seed)
+    columns = ", ".join(f"c{number} {declared}" for number, declared in enumerate(SQLITE_TYPES))
+    for table in range(6):
+        rows = (", ".join(random.choices(SQLITE_VALUES, k=len(SQLITE_TYPES))) for _ in range(1 + table % 3))
+        inserts = (f"INSERT INTO t{table} VALUES (NULL, {row})" for row in rows)
+        sqlite.run(f"CREATE TABLE t{table} (id INTEGER PRIMARY KEY, {columns})", *inserts)
+
+    def loaded(fast: str) -> list[Any]:
+        monkeypatch.setenv("SOURCES__SQL_DATABASE__FAST_READER", fast)
+        Path("copy.duckdb").unlink(missing_ok=True)
+        names = load(sql_source.sql_database(sqlite.url)).tables
+        unfit = "SELECT table_name, row_key, column_name FROM _sql_source_unfit ORDER BY ALL"
+        return [*map(column_types, names), *map(texts, names), *ask(unfit)]
+
+    assert loaded("true") == loaded("false")
 
 
 def test_random_values_arrive_equal(db, monkeypatch):

@@ -6,8 +6,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import pyarrow as pa
+
 from sql_source.core import types
 from sql_source.core.schema import Column
+from sql_source.extract import fit
 from sql_source.extract.dialects.base import Dialect
 from sql_source.extract.selection import Expression, Selection
 from sql_source.extract.sizing import Extent
@@ -28,7 +31,7 @@ class FineTimes(Dialect):
         texts = [str(value) for value in values if value is not None]
         kinds = {
             "fine": any(map(_FINE.search, texts)),
-            "far": not all("1678" <= text < "2262" for text in texts),  # beyond the range of TIMESTAMP_NS
+            "far": not fit.within_nanoseconds(pa.array(texts, pa.string())),
         }
         return Extent(frozenset(kind for kind, is_seen in kinds.items() if is_seen))
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from sql_source.core import types
+from sql_source.extract import fit
 from sql_source.extract.dialects.base import Comparison
 from sql_source.extract.selection import Expression, bound
 
@@ -79,12 +80,12 @@ def narrowest_type(value: Any) -> str:
 
 def convert(text: pa.Array, type_: str) -> pa.Array:
     target = types.to_arrow(type_)
-    # Arrow is quick, but only on a column that is all with offsets or all without.
-    for zone in () if type_ == "DATE" else (None, "UTC"):
-        with suppress(pa.ArrowInvalid):
-            return text.cast(pa.timestamp(target.unit, zone)).cast(target)
-    with suppress(pa.ArrowInvalid):
-        return text.cast(target)
+    if type_ != "TIMESTAMP_NS" or fit.within_nanoseconds(text):
+        # Arrow is quick, but only on a column that is all with offsets or all without.
+        zones = [] if type_ == "DATE" else [pa.timestamp(target.unit, zone) for zone in (None, "UTC")]
+        for spelled_as in zones or [target]:
+            with suppress(pa.ArrowInvalid):
+                return text.cast(spelled_as).cast(target)
     unit = _UNITS[type_]
     instants = map(nanoseconds, text.to_pylist())
     counts = [None if n is None or n % unit or abs(n // unit) >= 2**63 else n // unit for n in instants]
