@@ -221,6 +221,7 @@ class Run:
     def _discard_waiting(self) -> None:
         for load in self._waiting:
             load.close(keep_pieces=True)
+            _withdraw(load, "failed" if load.name in self.errors else "skipped")
 
     def drop(self, tables: Sequence[str]) -> None:
         """Drop tables, with their quarantine and state."""
