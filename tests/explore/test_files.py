@@ -118,6 +118,14 @@ def test_json_keeps_text_long_ids_and_nested_values():
     ]
 
 
+def test_json_rows_keep_their_order_with_no_final_line_break():
+    Path("t.jsonl").write_text(
+        '{"n": 1, "id": 123456789012345678901234, "x": {"y": [1]}}\n{"n": 2, "on": "2024-01-01"}'
+    )
+    files = FileSet.at("t.jsonl")
+    assert {rows_of(files)[0]["n"] for _ in range(150)} == {1}
+
+
 def test_parquet():
     data = {
         "n": [Decimal("1.10")],

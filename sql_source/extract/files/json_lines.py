@@ -13,6 +13,8 @@ from sql_source.extract.files.text_types import Types
 
 def view(db: duck.Connection, path: Path, options: ReaderOptions) -> tuple[Types, ReaderOptions]:
     """Make the view `cells`, and find its columns' types and how they are spelled. May raise ValueError."""
+    with path.open("ab") as copy:
+        copy.write(b"\n")  # or another of DuckDB's threads takes the last row, and may deliver it first
     objects = f"read_json_objects({literal(str(path))}, format = 'auto', maximum_object_size = {2**26})"
     if duck.scalar(db, f"SELECT bool_or(json_type(json) != 'OBJECT') FROM {objects}"):
         raise ValueError("it has a row that is not an object. Write one JSON object on each line")
