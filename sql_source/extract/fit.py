@@ -18,6 +18,10 @@ from sql_source.extract.sizing import without_exponents
 
 _CANNOT_CONVERT = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError, OverflowError)
 _LONGEST_INTERVAL_HOURS = 2_562_000  # Arrow counts an interval's time in 64 bits of nanoseconds
+_YEAR_ONE = {  # as Arrow counts it
+    pa.date32(): -719_162,
+    **dict.fromkeys([pa.timestamp("us"), pa.timestamp("us", "UTC")], -719_162 * 86_400 * 10**6),
+}
 _OFFSET = r"(Z|[-+]\d\d(:?\d\d){0,2})"
 
 
@@ -86,6 +90,14 @@ def natural(values: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, str]:
     if fitted.null_count > array.null_count:
         return fit(to_array(array.to_pylist(), "VARCHAR"), "VARCHAR"), "VARCHAR"
     return fitted, type_
+
+
+def without_year_zero(times: pa.Array, text: pa.Array) -> pa.Array:
+    """Arrow reads the year 0000 as 1 BC. In MySQL and SQLite it stands for an unknown one."""
+    first = _YEAR_ONE.get(times.type)
+    if first is None or (pc.min(times).value or 0) >= first:
+        return times
+    return pc.if_else(pc.starts_with(text, "0000"), None, times)
 
 
 def within_nanoseconds(times: pa.Array) -> bool:

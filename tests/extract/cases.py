@@ -81,6 +81,8 @@ POSTGRES = [
     case("numeric(2, 5)", "DECIMAL(5,5)", ".00099"),
     case("numeric", "DECIMAL(38,3)", "1.000", "9" * 35 + ".001", unfit=("NaN", "Infinity", "-Infinity")),
     case("numeric", "DECIMAL(38,0)"),
+    case("numeric", "DECIMAL(38,18)", sql={"1.5" + "0" * 60: "1.5" + "0" * 17}),
+    case("numeric", "DECIMAL(38,20)", sql={"1 / 3.0": "0." + "3" * 20}),
     case("numeric", "VARCHAR", NINES, "0.1", "NaN"),
     case("numeric(60, 10)", "DECIMAL(38,10)", "1.0000000001"),
     case("numeric(60, 1)", "VARCHAR", f"{NINES}9.5"),
@@ -257,6 +259,7 @@ SQLITE = [
     case("DATETIME", "TIMESTAMP", unfit=("2024-01-31 25:00:00", "2024-01-31 23:59:60", "now")),
     case("DATETIME", "TIMESTAMP_NS", "2024-01-31 12:00:00.123456789"),
     case("DATETIME", "TIMESTAMP_NS", "2024-01-31 12:00:00.123456789", unfit=("9999-12-31 00:00:00",)),
+    case("DATETIME", "TIMESTAMP", unfit=("0000-01-01 00:00:00",)),
     case("TIMESTAMPTZ", TIMESTAMPTZ, sql={"'2024-01-31 12:00:00-01:30'": "2024-01-31 13:30:00+00"}),
     case(
         "TIME",

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 
 from sql_source.core import types
 from sql_source.core.errors import ConfigError
 from sql_source.core.schema import Column
+from sql_source.extract import fit
 from sql_source.extract.dialects import mysql_columns, mysql_packets, mysql_tls
 from sql_source.extract.dialects.base import Blocks, Dialect, Trouble, select
 from sql_source.extract.selection import Expression, Selection, bound, raw
@@ -38,7 +38,6 @@ _TYPES: dict[Any, str] = {
     mysql.FLOAT: "FLOAT",
     mysql.TINYBLOB | mysql.MEDIUMBLOB | mysql.LONGBLOB: "BLOB",
 }
-_YEAR_ONE = {"DATE": -719_162, "TIMESTAMP": -719_162 * 86_400 * 10**6}  # as Arrow counts it
 
 
 class MySql(Dialect):
@@ -106,11 +105,7 @@ class MySql(Dialect):
     def convert(self, values: pa.Array, column: Column) -> pa.Array:
         if column.type == types.TIMESTAMPTZ:  # the session is in UTC, and prints no offset
             return super().convert(values, Column(column.name, "TIMESTAMP")).cast(types.to_arrow(column.type))
-        converted = super().convert(values, column)
-        if column.type in _YEAR_ONE and (pc.min(converted).value or 0) < _YEAR_ONE[column.type]:
-            # A year of 0000 stands for an unknown one, and not for 1 BC.
-            return pc.if_else(pc.starts_with(values, "0000"), None, converted)
-        return converted
+        return fit.without_year_zero(super().convert(values, column), values)
 
     def now(self) -> tuple[Expression, Expression]:
         utc = sa.func.utc_timestamp(sa.literal_column("6"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,7 +15,7 @@ from sql_source.core import duck, types
 from sql_source.core.config import locate
 from sql_source.core.schema import Column
 from sql_source.extract import fit
-from sql_source.extract.dialects import postgres_copy
+from sql_source.extract.dialects import postgres_columns, postgres_copy
 from sql_source.extract.dialects.base import UNSIZED, Blocks, Dialect, Trouble, select
 from sql_source.extract.selection import Expression, Selection, bound, raw
 from sql_source.extract.sizing import Extent
@@ -56,14 +55,6 @@ _PAGES = """
     FROM pg_class
     WHERE oid = CAST(:table AS regclass) AND relkind IN ('r', 'm') AND has_table_privilege(oid, 'SELECT')
         AND CAST(current_setting('server_version_num') AS int) >= 140000
-"""
-_BASE_TYPE = """
-    WITH RECURSIVE chain(type, modifier, depth) AS (
-        SELECT atttypid, atttypmod, 0 FROM pg_attribute
-        WHERE attrelid = CAST(:table AS regclass) AND attname = :column
-        UNION ALL
-        SELECT typbasetype, typtypmod, depth + 1 FROM chain JOIN pg_type ON oid = type WHERE typtype = 'd'
-    ) SELECT format_type(type, modifier) FROM chain ORDER BY depth DESC LIMIT 1
 """
 
 
@@ -112,10 +103,10 @@ class Postgres(Dialect):
         super().reflect(connection, metadata, names)
         for table in metadata.tables.values():
             for column in table.columns:
-                if isinstance(column.type, pg.DOMAIN):  # reflection loses its precision and time zone
-                    name = _quoted(connection, table)
-                    spelled = connection.scalar(sa.text(_BASE_TYPE), {"table": name, "column": column.name})
-                    column.type = _parse_type(spelled)
+                if isinstance(column.type, pg.DOMAIN):
+                    column.type = postgres_columns.base_type(
+                        connection, _quoted(connection, table), column.name
+                    )
 
     def describe(self, sql: sa.Dialect, column: sa.Column[Any]) -> Column:
         found = super().describe(sql, column)
@@ -127,17 +118,7 @@ class Postgres(Dialect):
         return replace(found, type=UNSIZED + item, source_type=declared)
 
     def describe_result(self, connection: sa.Connection, cursor: Any) -> list[sa.Column[Any]]:
-        described = list(map(tuple, cursor.description))
-        spellings = ", ".join(f"format_type({int(oid)}, NULL)" for _, oid, *_ in described)
-        columns = []
-        for (name, *_, precision, scale, _), spelled in zip(
-            described, connection.exec_driver_sql(f"SELECT {spellings}").one(), strict=True
-        ):
-            is_sized = spelled == "numeric" and precision and scale <= precision <= types.MAX_DIGITS
-            columns.append(
-                sa.Column(name, _parse_type(f"numeric({precision},{scale})" if is_sized else spelled))
-            )
-        return columns
+        return postgres_columns.describe_result(connection, cursor)
 
     def column_type(self, declared: sa.types.TypeEngine[Any]) -> str:
         """Every type has an exact text, so only numbers need measuring."""
@@ -145,18 +126,10 @@ class Postgres(Dialect):
         return "VARCHAR" if found == UNSIZED and not isinstance(declared, sa.Numeric | pg.MONEY) else found
 
     def measure(self, connection: sa.Connection, selection: Selection) -> dict[str, Extent]:
-        columns = selection.schema.columns
-        rows = selection.select(*(selection.column(column.name) for column in columns)).subquery()
-        found = connection.execute(sa.select(*map(_extent, rows.c, columns))).one()
-        return {
-            column.name: Extent(frozenset(map(str, numbers or ())))
-            if _is_array(column)
-            else Extent(frozenset(), *(number or 0 for number in numbers))
-            for column, numbers in zip(columns, found, strict=True)
-        }
+        return postgres_columns.measure(connection, selection)
 
     def sized(self, column: Column, extent: Extent) -> str:
-        if not _is_array(column):
+        if not postgres_columns.is_array(column):
             return extent.exact_type()
         depths = extent.kinds - {"None"} or {"1"}
         if len(depths) > 1 or "0" in depths:
@@ -248,24 +221,6 @@ def _encodings(connection: sa.Connection) -> tuple[str, str]:
     return server if server == "SQL_ASCII" else "UTF8", client
 
 
-def _is_array(column: Column) -> bool:
-    return column.source_type.endswith("]")
-
-
-def _depth(array: Expression) -> Expression:
-    """An array's depth: NULL when it is empty, and 0 when it does not start at 1, which a list cannot say."""
-    return sa.case((sa.func.array_dims(array).regexp_match(r"\[(?!1:)"), 0), else_=sa.func.array_ndims(array))
-
-
-def _extent(expression: Expression, column: Column) -> Expression:
-    if _is_array(column):
-        return sa.func.array_agg(_depth(expression).distinct())
-    number = sa.cast(expression, sa.Numeric)
-    largest = sa.func.max(sa.func.abs(number)).filter(sa.func.scale(number).is_not(None))  # finite ones
-    whole = sa.func.length(sa.cast(sa.func.trunc(largest), sa.Text))
-    return pg.array([whole, sa.func.max(sa.func.scale(number))], type_=sa.Integer)
-
-
 def _wire(expression: Expression, column: Column) -> Expression:
     if column.source_type == "MONEY":
         return sa.cast(expression, sa.Numeric)
@@ -275,22 +230,9 @@ def _wire(expression: Expression, column: Column) -> Expression:
         # Casting the items one by one would trim CHAR, and add a mask to an address.
         items = text if column.source_type.startswith(("CHAR", "INET")) else expression
         as_json = sa.cast(sa.func.to_json(sa.cast(items, pg.ARRAY(sa.Text))), sa.Text)
-        is_list = sa.func.coalesce(_depth(expression), depth) == depth
+        is_list = sa.func.coalesce(postgres_columns.depth(expression), depth) == depth
         return sa.case((is_list, as_json), else_=text)
     return expression
-
-
-def _parse_type(spelled: str) -> Any:
-    """A type from the server's spelling of it, as far as the choice of DuckDB type needs."""
-    if spelled.endswith("[]"):
-        return pg.ARRAY(_parse_type(spelled[:-2]))
-    if number := re.fullmatch(r"numeric\((\d+),(-?\d+)\)", spelled):
-        return sa.NUMERIC(int(number[1]), int(number[2]))
-    name = re.sub(r"\(\d+\)", "", spelled)
-    if time := re.fullmatch(r"time(stamp)? with(out)? time zone", name):
-        return (sa.TIMESTAMP if time[1] else sa.TIME)(timezone=not time[2])
-    known: dict[str, Any] = pg.base.ischema_names
-    return sa.types.to_instance(known.get("interval" if name.startswith("interval ") else name, sa.Text))
 
 
 DIALECT = Postgres()

@@ -21,6 +21,7 @@ FUNCTION = "sql_source_microseconds"
 
 _SECOND = 10**9
 _DAY = 86_400 * _SECOND
+_INFINITY = 2**63 - 1  # to DuckDB
 _EPOCH = dt.datetime(1970, 1, 1)
 _UNITS = {"DATE": _DAY, "TIMESTAMP": 1000, types.TIMESTAMPTZ: 1000, "TIMESTAMP_NS": 1}
 _ISO = re.compile(
@@ -85,10 +86,10 @@ def convert(text: pa.Array, type_: str) -> pa.Array:
         zones = [] if type_ == "DATE" else [pa.timestamp(target.unit, zone) for zone in (None, "UTC")]
         for spelled_as in zones or [target]:
             with suppress(pa.ArrowInvalid):
-                return text.cast(spelled_as).cast(target)
+                return fit.without_year_zero(text.cast(spelled_as).cast(target), text)
     unit = _UNITS[type_]
     instants = map(nanoseconds, text.to_pylist())
-    counts = [None if n is None or n % unit or abs(n // unit) >= 2**63 else n // unit for n in instants]
+    counts = [None if n is None or n % unit or abs(n // unit) >= _INFINITY else n // unit for n in instants]
     return pa.array(counts, pa.int32() if type_ == "DATE" else pa.int64()).cast(target)
 
 
