@@ -11,7 +11,6 @@ from typing import Any
 from sql_source.cli import places, survey
 from sql_source.cli.outcome import CHECK_FAILED, GOOD, Outcome
 from sql_source.core.config import Config
-from sql_source.core.errors import ConfigError
 from sql_source.core.naming import snake_case
 from sql_source.explore import profile as profiler
 from sql_source.explore import suites
@@ -73,8 +72,4 @@ def _data(args: Namespace, config: Config) -> tuple[dict[str, Any], list[str]]:
         return {name: source.get_asset(name) for name in names or source.get_asset_names()}, []
     database = Database.of(places.credentials(args.source, config))
     readable, refused = survey.tables(database, args.schema or config.get(*SECTION, "schema"), names)
-    if refused and (names or not readable):
-        raise next(iter(refused.values()))
-    if not readable:
-        raise ConfigError(f"{database} has no tables. Check the database in the URL, or give --schema.")
     return dict(readable), list(map(str, refused.values()))

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 GOOD, CHECK_FAILED, MISUSE, UNREACHABLE = range(4)
 
-# The library names its own arguments in a remedy. A command's user needs the flag.
 _FLAGS = {
     "repair=True": "--repair",
     "allow_empty=True": "--allow-empty",
@@ -60,10 +59,9 @@ def conclude(work: Callable[[], Outcome], args: Namespace) -> int:
 
 
 def _report(outcome: Outcome, problem: str | None, args: Namespace, stdout: TextIO) -> int:
-    text, code = outcome.text, outcome.code
-    if args.command:
-        for argument, flag in _FLAGS.items():
-            text, problem = text.replace(argument, flag), problem and problem.replace(argument, flag)
+    code = outcome.code
+    if args.command and problem:
+        problem = with_flags(problem)
     if code == GOOD and args.strict and outcome.has_warnings:
         code, problem = CHECK_FAILED, "There are warnings or quarantined rows, and --strict allows none."
     if args.json:
@@ -73,11 +71,18 @@ def _report(outcome: Outcome, problem: str | None, args: Namespace, stdout: Text
         say(
             json.dumps(json.loads(facts, parse_constant=str), indent=2), stdout
         )  # JSON has no infinite numbers
-    elif text:
-        say(text, stdout)
+    elif outcome.text:
+        say(outcome.text, stdout)
     if problem:
         say(f"Error: {problem}", sys.stderr)
     return code
+
+
+def with_flags(message: str) -> str:
+    """The library names its own arguments in a remedy. A command's user needs the flag."""
+    for argument, flag in _FLAGS.items():
+        message = message.replace(argument, flag)
+    return message
 
 
 def exit_code(error: BaseException) -> int:

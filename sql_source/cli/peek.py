@@ -26,7 +26,7 @@ def first_rows(store: Store, db: duck.Connection, table: str, rows: int) -> list
     if isinstance(store, SqlStore):
         with suppress(DestinationError):  # not every database has LIMIT
             found = store.query(f"SELECT * FROM {store.label(table)} LIMIT {rows}")
-            names = [column[0] for column in found.description]
+            names = [column[0] for column in found.description or ()]
             return [dict(zip(names, map(_text, row), strict=True)) for row in found.fetchall()]
     return as_text(db, store.relation(table), rows)
 

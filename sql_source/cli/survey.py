@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from sql_source.core import types
-from sql_source.core.errors import SourceError
+from sql_source.core.errors import ConfigError, SourceError
 from sql_source.core.naming import snake_case
 from sql_source.core.schema import TableSchema
 from sql_source.explore.sql_rows import SqlRows
@@ -42,7 +42,7 @@ class Proposal(NamedTuple):
 def tables(
     database: Database, schema: str | None, wanted: Sequence[str]
 ) -> tuple[dict[str, SqlRows], dict[str, SourceError]]:
-    """The rows of each table that the login may read, and why it cannot read the others."""
+    """The rows of the `wanted` tables. With none: of all that the login may read, and why not the others."""
     names = catalog.resolve(database, schema, wanted) if wanted else catalog.table_names(database, schema)
     reflection, readable, refused = Reflection(database, schema), {}, {}
     for name in names:
@@ -54,7 +54,12 @@ def tables(
                 connection.execute(rows.first(0).select(*rows.source.c)).all()
             readable[name] = SqlRows(Reader(database), rows)
         except SourceError as error:
+            if wanted:
+                raise
             refused[name] = error
+    if not readable:
+        empty = ConfigError(f"{database} has no tables. Check the database in the URL, or give --schema.")
+        raise next(iter(refused.values()), empty)
     return readable, refused
 
 

@@ -6,7 +6,7 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from sql_source.cli import origin, places, terminal
-from sql_source.cli.outcome import CHECK_FAILED, GOOD, Outcome
+from sql_source.cli.outcome import CHECK_FAILED, GOOD, Outcome, with_flags
 from sql_source.core.errors import ConfigError
 from sql_source.core.info import count
 from sql_source.flow import history
@@ -30,7 +30,7 @@ def reconcile(args: Namespace) -> Outcome:
     found = pipeline.reconcile(resources, args.repair, keys_only=args.keys_only, allow_empty=args.allow_empty)
     facts = {"in_sync": found.in_sync, "tables": {name: asdict(each) for name, each in found.tables.items()}}
     if not found.repair:
-        return Outcome(str(found), facts, GOOD if found.in_sync else CHECK_FAILED)
+        return Outcome(with_flags(str(found)), facts, GOOD if found.in_sync else CHECK_FAILED)
     repair = Outcome.of_load(found.repair)
     return repair._replace(text=f"{found}\n{repair.text}", facts={**facts, "repair": repair.facts})
 

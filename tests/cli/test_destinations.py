@@ -13,6 +13,7 @@ def destination(request, monkeypatch):
     if request.param in ("postgres", "mysql", "sqlalchemy"):
         server = request.getfixturevalue(request.param.replace("sqlalchemy", "postgres"))
         monkeypatch.setenv(f"DESTINATION__{request.param.upper()}__CREDENTIALS", server.url)
+        monkeypatch.setenv(f"DESTINATION__{request.param.upper()}__LOCK_TIMEOUT", "5")
         return request.param
     if request.param == "s3":
         return request.getfixturevalue("s3")

@@ -171,6 +171,13 @@ def test_the_notebooks_run(cli, shop, monkeypatch, kind):
     assert "1 of 1 batches passed" in cli("checkpoint", "run", *get_context().list_checkpoints()).out
 
 
+def test_a_notebook_that_was_deleted_comes_back_for_the_projects_own_source(cli, shop):
+    cli("init", "--source", shop.url, "--no-profile", "--no-docs")
+    shutil.rmtree("notebooks")
+    cli("init")
+    assert r"get_datasource(\"shop\")" in Path("notebooks/create_expectations.ipynb").read_text()
+
+
 def test_a_folder_of_files_loads(cli):
     Path("data").mkdir()
     Path("data/people.csv").write_text("id,name\n1,Ada\n2,Dev\n")

@@ -41,13 +41,11 @@ def init(args: Namespace) -> Outcome:
     names_tables = bool(answers.tables or project.warnings)
     script = project.render("script.py", **vars(answers), proposals=proposals, names_tables=names_tables)
     if not project.add(SCRIPT, script) and data:
-        project.notes.append(
-            f"{SCRIPT} was there already. For one made for this source, delete it and rerun."
-        )
+        project.notes.append(f"{SCRIPT} was kept. To have it written anew, delete it and run this again.")
     project.add("requirements.txt", requirements.text(answers))
     project.add("expectations/.gitkeep", "")
     project.add("uncommitted/.gitignore", "*\n")
-    for name, text in notebooks.texts(project, answers, next(iter(data), "orders")).items():
+    for name, text in notebooks.texts(project, answers, next(iter(data), None)).items():
         project.add(f"notebooks/{name}.ipynb", text)
     suites = _propose_suites(project, data) if answers.profile else []
     docs = DataContext(project.folder).build_data_docs()["local_site"] if answers.docs else None
@@ -58,10 +56,6 @@ def _survey(answers: Answers, project: Project) -> tuple[dict[str, Any], dict[st
     """Each table's rows, and how it is best loaded."""
     database = Database.of(answers.credentials)
     tables, refused = survey.tables(database, answers.schema, answers.tables)
-    if refused and not tables:
-        raise next(iter(refused.values()))
-    if not tables:
-        raise ConfigError(f"{database} has no tables. Check the database in the URL, or give --schema.")
     project.warnings += [f"{name} is left out. {error}" for name, error in refused.items()]
     indexes = survey.indexes(database, answers.schema, list(tables))
     return tables, {name: survey.propose(rows.schema, indexes.get(name, [])) for name, rows in tables.items()}

@@ -9,16 +9,20 @@ from typing import Any
 from sql_source.cli.explore import suite_file
 from sql_source.cli.init.project import Project
 from sql_source.cli.init.questions import Answers
+from sql_source.explore.context import DataContext
 
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
 
-def texts(project: Project, answers: Answers, table: str) -> dict[str, str]:
-    suite = suite_file(project.config, table).stem
-    return {
-        name: _notebook(project.render(name, **vars(answers), table=table, suite=suite))
-        for name in ("create_expectations", "integrate_validation_into_pipeline")
+def texts(project: Project, answers: Answers, table: str | None) -> dict[str, str]:
+    values = {
+        **vars(answers),
+        "is_demo": answers.name not in DataContext(project.folder).list_datasource_names(),
+        "table": table,
+        "suite": table and suite_file(project.config, table).stem,
     }
+    names = ("create_expectations", "integrate_validation_into_pipeline")
+    return {name: _notebook(project.render(name, **values)) for name in names}
 
 
 def _notebook(text: str) -> str:
