@@ -62,7 +62,8 @@ def test_a_mysql_value_beyond_max_allowed_packet(mysql, reader):
         mysql.run("SET GLOBAL max_allowed_packet = 268435456")
 
 
-def test_a_slow_check_outlasts_net_write_timeout(mysql):
+def test_a_slow_check_outlasts_net_write_timeout(mysql, monkeypatch):
+    monkeypatch.setenv("SOURCES__SQL_DATABASE__RETRIES", "0")
     mysql.run("CREATE TABLE t ENGINE = MyISAM AS SELECT repeat('x', 60000) AS v FROM seq_1_to_1500")
     pauses = [2.5]
 
