@@ -62,17 +62,19 @@ def test_a_mysql_value_beyond_max_allowed_packet(mysql, reader):
         mysql.run("SET GLOBAL max_allowed_packet = 268435456")
 
 
-def test_a_slow_check_outlasts_net_write_timeout(mysql, monkeypatch):
+def test_a_slow_map_outlasts_net_write_timeout(mysql, monkeypatch):
     monkeypatch.setenv("SOURCES__SQL_DATABASE__RETRIES", "0")
     mysql.run("CREATE TABLE t ENGINE = MyISAM AS SELECT repeat('x', 60000) AS v FROM seq_1_to_1500")
     pauses = [2.5]
 
-    def slow(chunk, state):
+    def slow(chunk):
         time.sleep(pauses.pop() if pauses else 0)
-        return True
+        return chunk
 
     url = f"{mysql.url}?init_command=SET net_write_timeout = 1"
-    assert load(sql_source.sql_table(url, "t").add_check(slow)).tables["t"].rows_loaded == 1500
+    assert (
+        load(sql_source.sql_table(url, "t", backend="pyarrow").add_map(slow)).tables["t"].rows_loaded == 1500
+    )
 
 
 def test_a_column_that_is_null_until_the_last_row(db, reader):

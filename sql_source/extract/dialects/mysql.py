@@ -96,7 +96,7 @@ class MySql(Dialect):
         return mysql_packets.read(connection, select(selection, _wire))
 
     def for_rows(self, expression: Expression, column: Column) -> Expression:
-        # Not CAST, which quietly cuts a value off at max_allowed_packet.
+        # Not CAST, which quietly gives NULL for a value beyond max_allowed_packet.
         value = raw(_wire(expression, column))
         for charset in () if column.type == "BLOB" else ("utf8mb4", "binary"):
             value = raw(sa.func.convert(value.op("USING")(sa.literal_column(charset))))
