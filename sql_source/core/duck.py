@@ -18,9 +18,9 @@ from sql_source.core.schema import Column
 Connection = duckdb.DuckDBPyConnection
 
 
-def connect(file: Any = ":memory:", **settings: Any) -> Connection:
-    """A DuckDB, in memory unless it has a file, that works in UTC and never downloads an extension."""
-    db = duckdb.connect(file, config={"autoinstall_known_extensions": False, **settings})
+def connect(**settings: Any) -> Connection:
+    """An in-memory DuckDB that works in UTC and never downloads an extension."""
+    db = duckdb.connect(config={"autoinstall_known_extensions": False, **settings})
     db.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
     return db
 

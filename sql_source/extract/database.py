@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 import weakref
 from collections.abc import Iterator
@@ -92,7 +93,8 @@ class Database:
         host = url.host or url.query.get("host") or url.query.get("unix_socket") or "localhost"
         host = "localhost" if host in ("127.0.0.1", "::1") else host
         port = url.port or url.query.get("port") or self.dialect.default_port
-        return f"{host}{f':{port}' if port else ''}/{url.database or ''}"
+        path = re.search(r"search_path=\S+", str(url.query.get("options")))  # it decides what a name means
+        return f"{host}{f':{port}' if port else ''}/{url.database or ''}{f'?{path[0]}' if path else ''}"
 
     @property
     def allows_threads(self) -> bool:

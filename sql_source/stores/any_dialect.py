@@ -1,24 +1,28 @@
-"""Any other SQLAlchemy dialect. Nothing is taken on trust: a new dataset first tries what the database can do."""
+"""Any other SQLAlchemy dialect. Nothing is taken on trust: a new dataset tries what the database can do."""
 
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Sequence
+import re
+import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import sqlalchemy as sa
 
 from sql_source.core import duck, types
 from sql_source.core.errors import DestinationError
-from sql_source.core.schema import Column
+from sql_source.core.schema import Column, TableSchema
+from sql_source.load.store import Guard, Write
 from sql_source.stores import carriers, catalog, lending
+from sql_source.stores.capacity import NUL, ODD_FLOATS, ODD_YEARS, Capacity
 from sql_source.stores.carriers import Carried
 from sql_source.stores.catalog import StoredTable
 from sql_source.stores.server import run
 from sql_source.stores.sql_store import SqlStore
+from sql_source.stores.writer import Writer
 
 # Each carrier's type, and values that a near miss of it would change.
 _TRIALS: dict[str, tuple[Any, list[Any]]] = {
@@ -31,40 +35,64 @@ _TRIALS: dict[str, tuple[Any, list[Any]]] = {
     "TIMESTAMP": (sa.DateTime(), [dt.datetime.min, dt.datetime.max]),
     "BLOB": (sa.LargeBinary(), [b"", b"\0\xff"]),
 }
-_TYPES = {carriers.family(carrier): type_ for carrier, (type_, _) in _TRIALS.items()}
-_ODD_YEARS = (
-    "infinite dates, or years outside 1 to 9999",
-    "NOT isfinite({0}) OR year({0}) NOT BETWEEN 1 AND 9999",
-)
+_LACKS = {"VARCHAR": NUL, "DOUBLE": ODD_FLOATS, "DATE": ODD_YEARS, "TIMESTAMP": ODD_YEARS}
+_LOSSY = r"^N?CHAR\b|^(SMALL)?DATETIME|^TIMESTAMP\w*\([0-5]\)|^REAL|^FLOAT"
+_LOST_RACE = re.compile("conflict|serializ|deadlock", re.IGNORECASE)
+
+
+class AnyDialectWriter(Writer):
+    def insert(self, target: str, columns: Sequence[Carried], rows: str) -> None:
+        marks = {f"v{place}": self.store.sql_type(column.carrier) for place, column in enumerate(columns)}
+        start = f"INSERT INTO {target} ({self.names(columns)})".replace(":", r"\:")
+        statement = sa.text(f"{start} VALUES ({', '.join(f':{mark}' for mark in marks)})").bindparams(
+            *(sa.bindparam(mark, type_=type_) for mark, type_ in marks.items())
+        )
+        for batch in lending.tuples(self.store, columns, rows):
+            self.connection.execute(statement, [dict(zip(marks, row, strict=True)) for row in batch])
+
+    def create_keys(self, columns: Sequence[Carried]) -> str:
+        self.create(name := self.store.label(self.store.scratch()), columns)  # no one else will see it
+        return name
+
+    def index_parts(self, key: Sequence[Carried]) -> dict[str, str]:
+        return {}  # a warehouse has no indexes
+
+    def definition(self, column: Carried) -> str:
+        spelled = self.store.sql_type(column.carrier).compile(self.connection.dialect)
+        return f"{self.store.quote(column.name)} {spelled}"
 
 
 class AnyDialectStore(SqlStore):
-    lacks: ClassVar[Any] = {
-        "VARCHAR": ("the character NUL in text", "contains({0}, chr(0))"),
-        "DOUBLE": ("NaN, infinity or -0.0", "NOT isfinite({0}) OR ({0} = 0 AND signbit({0}))"),
-        "DATE": _ODD_YEARS,
-        "TIMESTAMP": _ODD_YEARS,
-    }
-    temporary_table = "CREATE TABLE"
-    knows_types = False
+    writer, reflects_carriers = AnyDialectWriter, False
 
-    @cached_property
-    def declared(self) -> Any:  # type: ignore[override]
-        with self.server.transaction("read its catalog") as connection:
-            return dict.fromkeys(self.catalog.notes(connection)[catalog.HEADER]["types"], "")
-
-    def column_clause(self, column: Carried) -> sa.ColumnClause[Any]:
-        return sa.column(sa.quoted_name(column.name, True), _type(column.carrier))
+    def sql_type(self, carrier: str) -> Any:
+        if carrier.startswith("DECIMAL") and (size := types.digits(carrier)):
+            return sa.Numeric(sum(size), size[1])
+        return _TRIALS[carrier][0] if carrier in _TRIALS else lending.UNTYPED
 
     def parameter(self, column: Carried) -> str:
         return duck.quote(column.name)
 
+    def _open(self, write: bool) -> None:
+        super()._open(write)
+        exact = self._notes().get(catalog.HEADER, {}).get("types", ())
+        self.capacity = Capacity({name: name for name in exact}, _LACKS, _LOSSY)
+
+    def _commit(self, writes: Sequence[Write], guard: Guard) -> Mapping[str, TableSchema]:
+        """Some databases make the second of two writers fail, where others make it wait."""
+        deadline = time.monotonic() + self.server.patience
+        while True:
+            try:
+                return super()._commit(writes, guard)
+            except DestinationError as error:
+                _, _, reason = str(error).partition("could not write to it")
+                if not _LOST_RACE.search(reason) or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.2)
+
     def _name_problem(self, name: str) -> str | None:
         most = self.server.engine.dialect.max_identifier_length
-        return f"it is over {most} characters long" if len(name) > most else None
-
-    def _note_type(self) -> Any:
-        return sa.UnicodeText
+        return f"it is over {most} bytes long" if len(name.encode()) > most else None
 
     def _header(self) -> dict[str, Any]:
         if not self._rolls_back():
@@ -75,14 +103,14 @@ class AnyDialectStore(SqlStore):
         exact = [carriers.family(carrier) for carrier in _TRIALS if self._keeps(carrier)]
         if "VARCHAR" not in exact:
             raise DestinationError(
-                f"{self.location} does not give text back as it was written. Check that its encoding is UTF-8."
+                f"{self.location} does not give text back as it was written. Check that it stores UTF-8."
             )
         return {**super()._header(), "types": exact}
 
     def _rolls_back(self) -> bool:
         name = self.scratch()
         with self.server.transaction("try a transaction") as connection:
-            self._create(connection, "CREATE TABLE", self.label(name), [Carried("v", "BIGINT", "BIGINT")])
+            self.writer(self, connection).create(self.label(name), [Carried("v", "BIGINT", "BIGINT")])
             connection.rollback()
             if survived := name in self.catalog.names(connection):
                 run(connection, f"DROP TABLE {self.label(name)}")
@@ -90,45 +118,19 @@ class AnyDialectStore(SqlStore):
 
     def _keeps(self, carrier: str) -> bool:
         table = StoredTable(self.scratch(), (Carried("v", carrier, carrier),))
+        target = self.label(table.name)
         sent = duck.values([Column("v", carrier)], [[value] for value in (*_TRIALS[carrier][1], None)])
-        with suppress(DestinationError):
+        with suppress(DestinationError), self.cursor() as db:
             with self.server.transaction("try a type") as connection:
-                self._create(connection, "CREATE TABLE", self.label(table.name), table.columns)
-                self._insert(connection, self.label(table.name), table.columns, sent)
+                writer = self.writer(self, connection)
+                writer.create(target, table.columns)
+                writer.insert(target, table.columns, sent)
             try:
-                with self.cursor() as db:
-                    return not duck.count(
-                        db, f"(FROM {sent} EXCEPT ALL FROM {lending.lend(self, table, None)})"
-                    )
+                return not duck.count(db, f"(FROM {sent} EXCEPT ALL FROM {lending.lend(self, table)})")
             finally:
                 with self.server.transaction("try a type") as connection:
-                    run(connection, f"DROP TABLE {self.label(table.name)}")
+                    run(connection, f"DROP TABLE {target}")
         return False
-
-    def _temporary_name(self) -> str:
-        return self.label(self.scratch())
-
-    def _definition(self, column: Carried) -> str:
-        return f"{self.quote(column.name)} {_type(column.carrier).compile(self.server.engine.dialect)}"
-
-    def _insert(self, connection: sa.Connection, target: str, columns: Sequence[Carried], rows: str) -> None:
-        marks = [sa.bindparam(f"v{place}", type_=_type(c.carrier)) for place, c in enumerate(columns)]
-        start = f"INSERT INTO {target} ({', '.join(self.quote(column.name) for column in columns)})"
-        values = ", ".join(f":{mark.key}" for mark in marks)
-        statement = sa.text(start.replace(":", r"\:") + f" VALUES ({values})").bindparams(*marks)
-        for batch in lending.tuples(self, columns, rows):
-            connection.execute(
-                statement, [{m.key: v for m, v in zip(marks, row, strict=True)} for row in batch]
-            )
-
-    def _index_parts(self, columns: Sequence[Carried]) -> list[str]:
-        return []  # a warehouse has no indexes
-
-
-def _type(carrier: str) -> Any:
-    if carrier.startswith("DECIMAL") and (size := types.digits(carrier)):
-        return sa.Numeric(sum(size), size[1])
-    return _TYPES.get(carrier, sa.types.NullType())
 
 
 STORE = AnyDialectStore

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from sql_source.core import naming
-from sql_source.core.errors import DestinationError, require, unknown
+from sql_source.core.errors import ConfigError, DestinationError, require, unknown
 from sql_source.stores.file_lock import locked
 
 MANIFEST = "manifest.json"
@@ -62,7 +62,7 @@ class Disk:
             self._draft(b"").unlink()
         except OSError as error:
             raise DestinationError(
-                f"{self._folder} cannot be written to: {error.strerror}. Choose a folder that you may write to."
+                f"Could not write to {self._folder}: {error.strerror}. Choose a folder that you may write to."
             ) from None
 
     def files(self) -> dict[str, float]:
@@ -108,7 +108,9 @@ class Disk:
 
 class S3:
     def __init__(self, url: str, dataset: str, credentials: Mapping[str, Any] | None) -> None:
-        boto3, options = require("boto3", "boto3", "A destination on S3"), dict(credentials or {})
+        boto3, options = require("boto3", "boto3", "A destination on S3"), credentials or {}
+        if not isinstance(options, Mapping):
+            raise ConfigError(f"Credentials for S3 are a table, with any of: {', '.join(_S3_OPTIONS)}.")
         for name in options.keys() - set(_S3_OPTIONS):
             raise unknown("S3 option", name, _S3_OPTIONS)
         self.location = url.rstrip("/")
@@ -185,7 +187,7 @@ class S3:
 
         try:
             yield
-        except (Boto3Error, BotoCoreError, ClientError) as error:
+        except (Boto3Error, BotoCoreError, ClientError, ValueError) as error:
             raise DestinationError(
                 f"Could not use {self.location}: {str(error).rstrip('.')}. "
                 "Check the bucket, the region and the AWS keys."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
@@ -29,6 +30,16 @@ class Carried:
     type: str
     carrier: str
     foreign_type: str | None = None  # as the database spells it, if someone else made the column
+
+    @property
+    def is_only_read_as_text(self) -> bool:
+        """It has a type of the database's own, such as an address, which may respell text or refuse it."""
+        spelled = self.foreign_type
+        return (
+            self.carrier == "VARCHAR"
+            and spelled is not None
+            and not re.match(r"\w*(CHAR|TEXT|CLOB)", spelled)
+        )
 
     @property
     def encoded(self) -> str:

@@ -24,7 +24,6 @@ HEADER = "#dataset"  # the note about the dataset itself
 class StoredTable:
     name: str
     columns: tuple[Carried, ...]
-    indexes: tuple[tuple[str, ...], ...] = ()
 
     @property
     def schema(self) -> TableSchema:
@@ -32,7 +31,8 @@ class StoredTable:
 
     @property
     def is_foreign(self) -> bool:
-        return all(column.foreign_type is not None for column in self.columns)
+        """Someone else created it, though we may have added columns since."""
+        return any(column.foreign_type is not None for column in self.columns[:1])
 
     def pick(self, names: Iterable[str]) -> list[Carried]:
         by_name = {column.name.lower(): column for column in self.columns}
@@ -40,46 +40,58 @@ class StoredTable:
 
 
 class Catalog:
-    def __init__(self, dialect: Dialect, schema: str | None, text: Any, checks_types: bool) -> None:
+    def __init__(self, dialect: Dialect, schema: str | None, checks_types: bool) -> None:
         """With `checks_types`, a column whose type was changed by hand no longer counts as ours."""
         self._dialect, self._schema, self._checks_types = dialect, schema, checks_types
-        self.table = sa.Table(
+        self._table = sa.Table(
             NAME,
             sa.MetaData(schema=schema),
             sa.Column("name", sa.Unicode(255), nullable=False),
-            sa.Column("note", text),
+            sa.Column("note", sa.UnicodeText().with_variant(sa.Text(2**24), "mysql", "mariadb")),
+            sa.Column("commits", sa.BigInteger),
             mysql_engine="InnoDB",
             mysql_charset="utf8mb4",
             mysql_collate="utf8mb4_bin",
         )
 
+    def create(self, connection: sa.Connection) -> None:
+        """And the dataset's schema, if need be."""
+        if not self._has_schema(connection):
+            connection.execute(sa.schema.CreateSchema(str(self._schema)))
+        self._table.create(connection)
+
+    def lock(self, connection: sa.Connection) -> None:
+        """Until this transaction ends, no other can do the same."""
+        columns = self._table.c
+        connection.execute(
+            self._table.update().where(columns.name == HEADER).values(commits=columns.commits + 1)
+        )
+
     def names(self, connection: sa.Connection) -> list[str]:
         """Of all tables, stages and the catalog itself included."""
-        inspector = sa.inspect(connection)
-        if self._schema and self._schema not in inspector.get_schema_names() and self._checks_types:
-            return []
-        return inspector.get_table_names(self._schema)
+        return sa.inspect(connection).get_table_names(self._schema) if self._has_schema(connection) else []
 
     def notes(self, connection: sa.Connection) -> dict[str, Any]:
-        return {name: json.loads(note) for name, note in connection.execute(self.table.select())}
+        rows = connection.execute(self._table.select()) if NAME in self.names(connection) else ()
+        return {name: json.loads(note) for name, note, _ in rows}
 
-    def note(self, connection: sa.Connection, name: str, note: Any) -> None:
-        """Set a note, or remove it with None."""
-        connection.execute(self.table.delete().where(self.table.c.name == name))
-        if note is not None:
-            connection.execute(self.table.insert().values(name=name, note=json.dumps(note)))
+    def add(self, connection: sa.Connection, name: str, note: Any) -> None:
+        connection.execute(self._table.insert().values(name=name, note=json.dumps(note), commits=0))
+
+    def remove(self, connection: sa.Connection, name: str) -> None:
+        connection.execute(self._table.delete().where(self._table.c.name == name))
 
     def record(self, connection: sa.Connection, table: StoredTable) -> None:
-        ours = {c.name: [c.type, c.carrier] for c in table.columns if c.foreign_type is None}
-        self.note(connection, table.name, ours or None)
+        self.remove(connection, table.name)
+        if ours := {c.name: [c.type, c.carrier] for c in table.columns if c.foreign_type is None}:
+            self.add(connection, table.name, ours)
 
     def describe(
         self, connection: sa.Connection, only: Collection[str] | None = None
     ) -> dict[str, StoredTable]:
         """Tables by their names in lower case: all, or `only` those."""
-        present = self.names(connection)
-        notes = self.notes(connection) if NAME in present else {}
-        names = [n for n in present if n != NAME and not n.startswith(STAGE_PREFIX)]
+        notes = self.notes(connection)
+        names = [n for n in self.names(connection) if n != NAME and not n.startswith(STAGE_PREFIX)]
         names = [n for n in names if only is None or n.lower() in only]
         if len({name.lower() for name in names}) < len(names):
             raise DestinationError(
@@ -94,10 +106,15 @@ class Catalog:
             table.name.lower(): StoredTable(
                 str(table.name),
                 tuple(self._column(connection, c, notes.get(table.name, {})) for c in table.columns),
-                tuple(tuple(c.name for c in index.columns) for index in (table.primary_key, *table.indexes)),
             )
             for table in metadata.tables.values()
         }
+
+    def _has_schema(self, connection: sa.Connection) -> bool:
+        if self._schema is None:
+            return True
+        found = sa.inspect(connection).get_schema_names()  # some dialects put the database's name first
+        return any(name == self._schema or name.endswith(f".{self._schema}") for name in found)
 
     def _column(self, connection: sa.Connection, column: sa.Column[Any], note: dict[str, Any]) -> Carried:
         found = self._dialect.describe(connection.dialect, column)

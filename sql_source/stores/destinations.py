@@ -37,15 +37,15 @@ class SqlAlchemy:
 
         patience = self.lock_timeout
         if patience is None:
-            patience = config.value("destination", self.name, "lock_timeout", kind=float, default=600)
+            patience = config.value("destination", self.name, "lock_timeout", kind=float, default=600.0)
         credentials = self._credentials(dataset, config)
         if isinstance(credentials, Mapping) and self.name in _MODULES and "url" not in credentials:
             credentials = {"drivername": self.name, **credentials}
-        server = Server.at(credentials, patience)
+        server = Server(credentials, patience)
         module = _MODULES.get(server.url.get_backend_name(), "any_dialect")
         if self.name not in (module, SqlAlchemy.name):
             raise ConfigError(
-                f"The destination is {self.name}, but its credentials are for {server.url.get_backend_name()}. "
+                f"The destination is {self.name}, but its credentials are for {server.url.drivername}. "
                 "Correct one of them, or use the destination 'sqlalchemy'."
             )
         store: Store = import_module(f"{__package__}.{module}").STORE(server, dataset, config, write)
@@ -88,20 +88,17 @@ class Filesystem:
     keep_seconds: float | None = None  # how long replaced files stay, for those who are reading them
 
     def open(self, pipeline: str, dataset: str, config: Config, *, write: bool) -> Store:
-        from sql_source.stores.buckets import Bucket, Disk, S3
+        from sql_source.stores.buckets import S3, Bucket, Disk
         from sql_source.stores.filesystem import FilesystemStore
 
-        address, keep = (
-            str(self.bucket_url or _required(config, "filesystem", "bucket_url")),
-            self.keep_seconds,
-        )
+        address = str(self.bucket_url or _required(config, "filesystem", "bucket_url"))
+        keep = self.keep_seconds
         if keep is None:
-            keep = config.value("destination", "filesystem", "keep_seconds", kind=float, default=3600)
+            keep = config.value("destination", "filesystem", "keep_seconds", kind=float, default=3600.0)
         bucket: Bucket
         if address.startswith("s3://"):
-            bucket = S3(
-                address, dataset, self.credentials or config.get("destination", "filesystem", "credentials")
-            )
+            keys = self.credentials or config.get("destination", "filesystem", "credentials")
+            bucket = S3(address, dataset, keys)
         elif "://" in address.removeprefix("file://"):
             raise ConfigError("The bucket_url must be a folder's path, or s3://bucket/prefix.")
         else:

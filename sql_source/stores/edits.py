@@ -24,7 +24,7 @@ class Edit:
         return any(was.type != now.type for was, now in zip(old, self.table.columns, strict=False))
 
     def rewritten(self, old_rows: str) -> Edit:
-        """The same change as a replace. DuckDB converts the old rows, so they widen alike in every destination."""
+        """The same change as a replace. DuckDB converts the old rows, so they widen alike everywhere."""
         assert self.before
         kept = Rows(evolve.reshaped(old_rows, self.before.columns, self.table.columns), self.table.names)
         return replace(self, writes=(Write(self.table, kept), *self.writes), replace=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 @contextmanager
 def locked(file: Path, patience: float) -> Iterator[None]:
-    """Raises `OSError` after `patience` seconds. SQLite's lock serves, since it works alike on every system."""
+    """Raises `OSError` after `patience` seconds. SQLite's lock works alike on every system."""
     try:
         db = sqlite3.connect(file, timeout=patience, isolation_level=None, check_same_thread=False)
         with closing(db):

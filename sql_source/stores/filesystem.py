@@ -131,12 +131,9 @@ class FilesystemStore(RemoteStore):
         listed = Manifest(tables, {}).files
         entries = {t.name: {k: v for k, v in asdict(t).items() if k != "name"} for t in tables.values()}
         retired = old.retired | dict.fromkeys(old.files - listed, time.time())
+        content = json.dumps({"tables": entries, "retired": retired}).encode()
         ours, self._written = self._written, self._written - listed  # if the answer is lost, they may count
-        if not (
-            is_done := self._bucket.swap_manifest(
-                json.dumps({"tables": entries, "retired": retired}).encode(), old.tag
-            )
-        ):
+        if not (is_done := self._bucket.swap_manifest(content, old.tag)):
             self._written = ours
         return is_done
 
@@ -166,7 +163,8 @@ class FilesystemStore(RemoteStore):
         for write in edit.writes:
             if write.delete and (touched := self._holding(table, write.delete)):
                 match = duck.same(write.delete.columns, "t", "m")
-                staying = f"(SELECT t.* FROM {self._read(table, touched)} t ANTI JOIN {write.delete.relation} m ON {match})"
+                rows, gone = self._read(table, touched), write.delete.relation
+                staying = f"(SELECT t.* FROM {rows} t ANTI JOIN {gone} m ON {match})"
                 self._replace(table, touched, staying)
             if write.insert:
                 given = [replace(schema.column(name), name=name) for name in write.insert.columns]
@@ -189,14 +187,14 @@ class FilesystemStore(RemoteStore):
         folder, stem = naming.file_name(table.name), uuid.uuid4().hex
         path = self._bucket.local(folder, self.folder)
         path.mkdir(parents=True, exist_ok=True)
-        options = f"FORMAT parquet, FILE_SIZE_BYTES {_FILE_BYTES}, FILENAME_PATTERN '{stem}_{{i}}', OVERWRITE_OR_IGNORE"
+        options = f"FORMAT parquet, FILE_SIZE_BYTES {_FILE_BYTES}, FILENAME_PATTERN '{stem}_{{i}}'"
         rows = carriers.encoded(rows, table.carried)
         with self.cursor() as db:
             try:
                 if keep_empty:
                     db.execute(f"COPY {rows} TO {literal(str(path / f'{stem}_0.parquet'))}")
                 else:
-                    db.execute(f"COPY {rows} TO {literal(str(path))} ({options})")
+                    db.execute(f"COPY {rows} TO {literal(str(path))} ({options}, OVERWRITE_OR_IGNORE)")
             finally:
                 made = {f"{folder}/{file.name}": file for file in sorted(path.glob(f"{stem}_*"))}
                 self._written |= made.keys()
@@ -218,7 +216,8 @@ class FilesystemStore(RemoteStore):
         for name in files:
             self._bucket.get(name, self.folder)
         if files:
-            rows = f"({rows} UNION ALL BY NAME FROM {_scan([self._bucket.local(name, self.folder) for name in files])})"
+            paths = [self._bucket.local(name, self.folder) for name in files]
+            rows = f"({rows} UNION ALL BY NAME FROM {_scan(paths)})"
         return carriers.decoded(rows, table.carried)
 
     def _near(self, table: Table, matching: Rows) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from typing import Any, ClassVar
+from typing import Any
 
 import pyarrow.csv
 import sqlalchemy as sa
@@ -15,31 +15,78 @@ from sql_source.core.errors import ConfigError
 from sql_source.core.schema import Column
 from sql_source.load import state
 from sql_source.stores import lending
+from sql_source.stores.capacity import NUL, Capacity, Lack
 from sql_source.stores.carriers import Carried
-from sql_source.stores.catalog import StoredTable
 from sql_source.stores.server import run
 from sql_source.stores.sql_store import SqlStore
+from sql_source.stores.writer import Writer
 
-_TYPES = {
-    **{name: name for name in ("BOOLEAN", "SMALLINT", "INTEGER", "BIGINT", "DATE", "TIME", "UUID", "JSON")},
-    "DECIMAL": "NUMERIC",
+_ITEMS = {
+    **{
+        name: name
+        for name in ("BOOLEAN", "SMALLINT", "INTEGER", "BIGINT", "DATE", "TIME", "TIMESTAMP", "UUID")
+    },
     "FLOAT": "REAL",
     "DOUBLE": "DOUBLE PRECISION",
     "VARCHAR": "TEXT",
-    "TIMESTAMP": "TIMESTAMP",
     types.TIMESTAMPTZ: "TIMESTAMPTZ",
 }
-_ARRAYS = {f"{name}[]": f"{spelled}[]" for name, spelled in _TYPES.items() if name not in ("DECIMAL", "JSON")}
-_NUL = "the character NUL in text"
+_CAPACITY = Capacity(
+    declared={
+        **_ITEMS,
+        **{f"{item}[]": f"{spelled}[]" for item, spelled in _ITEMS.items()},
+        "DECIMAL": "NUMERIC",
+        "BLOB": "BYTEA",
+        "INTERVAL": "INTERVAL",
+        "JSON": "JSON",  # JSONB would reorder keys and respell numbers
+    },
+    lacks={"VARCHAR": NUL, "VARCHAR[]": Lack(NUL.words, "contains(array_to_string({0}, ''), chr(0))")},
+    lossy=r"^CHAR\b|^TIME\w*\([0-5]\)|^INTERVAL.|^JSONB|\]$",
+)
+
+
+class PostgresWriter(Writer):
+    def insert(self, target: str, columns: Sequence[Carried], rows: str) -> None:
+        statement = f"COPY {target} ({self.names(columns)}) FROM STDIN (FORMAT csv, ENCODING 'UTF8')"
+        driver: Any = self.connection.connection.driver_connection
+        csv = self._csv(f"SELECT {', '.join(map(_spelled, columns))} FROM {rows}")
+        with closing(threads.prefetched(csv, lambda: None)) as blocks, driver.cursor() as cursor:
+            if self.connection.dialect.driver == "psycopg2":
+                _Blocks(blocks).copy(cursor, statement)
+                return
+            with cursor.copy(statement) as copy:
+                for block in blocks:
+                    copy.write(block)
+
+    def checked(self, table: str, columns: Sequence[Carried], rows: str) -> str:
+        texts = [duck.quote(column.name) for column in columns if column.type == "VARCHAR"]
+        if texts and table.startswith("_sql_source_"):  # a message may quote a NUL, and must be recorded
+            spelled = ", ".join(rf"replace({name}, chr(0), '\0') AS {name}" for name in texts)
+            rows = f"(SELECT * REPLACE ({spelled}) FROM {rows})"
+        return super().checked(table, columns, rows)
+
+    def delete_keys(self, target: str, keys: str, equal: Sequence[Carried], null: Sequence[Carried]) -> None:
+        self.analyze(keys)
+        super().delete_keys(target, keys, equal, null)
+
+    def equal(self, column: Carried, left: str, right: str) -> str:
+        return f"{left}::text = {right}::text" if column.carrier == "JSON" else f"{left} = {right}"
+
+    def index_parts(self, key: Sequence[Carried]) -> dict[str, str]:
+        return super().index_parts([column for column in key if column.carrier != "JSON"])
+
+    def analyze(self, target: str) -> None:
+        self.run(f"ANALYZE {target}")
+
+    def _csv(self, query: str) -> Generator[bytes, None, None]:
+        for batch in filter(len, lending.batches(self.store, query)):
+            text = io.BytesIO()
+            pyarrow.csv.write_csv(batch, text, pyarrow.csv.WriteOptions(include_header=False))
+            yield text.getvalue()
 
 
 class PostgresStore(SqlStore):
-    declared: Any = {**_TYPES, **_ARRAYS, "BLOB": "BYTEA", "INTERVAL": "INTERVAL"}  # noqa: RUF012
-    lacks: ClassVar[Any] = {
-        "VARCHAR": (_NUL, "contains({0}, chr(0))"),
-        "VARCHAR[]": (_NUL, "contains(array_to_string({0}, ''), chr(0))"),
-    }
-    lossy = rf"{SqlStore.lossy}|^JSONB|^MONEY|^NUMERIC$|^INTERVAL \w|\]$"
+    capacity, writer, isolation = _CAPACITY, PostgresWriter, "READ COMMITTED"
 
     def _open(self, write: bool) -> None:
         if self.server.engine.dialect.driver not in ("psycopg2", "psycopg"):
@@ -50,7 +97,7 @@ class PostgresStore(SqlStore):
         return "it is over 63 bytes long" if len(name.encode()) > 63 else None
 
     def _carrier(self, table: str, column: Column) -> str:
-        if table == state.TABLE.name and column.type == "JSON":  # it may hold NaN, which is not strict JSON
+        if table == state.TABLE.name and column.type == "JSON":  # it may hold NaN, which strict JSON lacks
             return "VARCHAR"
         return super()._carrier(table, column)
 
@@ -60,46 +107,10 @@ class PostgresStore(SqlStore):
     def _begin(self, connection: sa.Connection) -> None:
         run(
             connection,
-            f"SET LOCAL lock_timeout = {max(int(self.server.patience * 1000), 1)}; SET LOCAL DateStyle = ISO; "
-            "SET LOCAL IntervalStyle = postgres; SET LOCAL idle_in_transaction_session_timeout = 0",
+            f"SET LOCAL lock_timeout = {max(int(self.server.patience * 1000), 1)}; "
+            "SET LOCAL DateStyle = 'ISO, YMD'; SET LOCAL IntervalStyle = postgres; "
+            "SET LOCAL idle_in_transaction_session_timeout = 0",
         )
-
-    def _holdable(self, table: StoredTable, columns: Sequence[Carried], rows: str) -> str:
-        if table.name.startswith("_sql_source_"):  # a message may quote a NUL, and must still be recorded
-            texts = (duck.quote(column.name) for column in columns if column.type == "VARCHAR")
-            spelled = ", ".join(rf"replace({name}, chr(0), '\0') AS {name}" for name in texts)
-            rows = f"(SELECT * REPLACE ({spelled}) FROM {rows})"
-        return super()._holdable(table, columns, rows)
-
-    def _insert(self, connection: sa.Connection, target: str, columns: Sequence[Carried], rows: str) -> None:
-        names = ", ".join(self.quote(column.name) for column in columns)
-        statement = f"COPY {target} ({names}) FROM STDIN (FORMAT csv, ENCODING 'UTF8')"
-        driver: Any = connection.connection.driver_connection
-        csv = self._csv(f"SELECT {', '.join(map(_spelled, columns))} FROM {rows}")
-        with closing(threads.prefetched(csv, lambda: None)) as blocks, driver.cursor() as cursor:
-            if connection.dialect.driver == "psycopg2":
-                _Blocks(blocks).copy(cursor, statement)
-                return
-            with cursor.copy(statement) as copy:
-                for block in blocks:
-                    copy.write(block)
-
-    def _csv(self, query: str) -> Generator[bytes, None, None]:
-        for batch in lending.batches(self, query):
-            text = io.BytesIO()
-            pyarrow.csv.write_csv(batch, text, pyarrow.csv.WriteOptions(include_header=False))
-            if len(batch):
-                yield text.getvalue()
-
-    def _deletion(self, target: str, keys: str, equal: Sequence[Carried], null: Sequence[Carried]) -> str:
-        # Without statistics on the keys, the planner might scan the table.
-        return f"ANALYZE {keys}; {super()._deletion(target, keys, equal, null)}"
-
-    def _equal(self, column: Carried, left: str, right: str) -> str:
-        return f"{left}::text = {right}::text" if column.carrier == "JSON" else f"{left} = {right}"
-
-    def _index_parts(self, columns: Sequence[Carried]) -> list[str]:
-        return super()._index_parts([column for column in columns if column.carrier != "JSON"])
 
 
 class _Blocks:

@@ -12,15 +12,18 @@ from pathlib import Path
 
 from sql_source.core import duck
 from sql_source.core.config import Config
+from sql_source.core.errors import ConfigError, SqlSourceError
 from sql_source.core.schema import TableSchema
 from sql_source.load.store import Guard, Rows, Store, Write
 from sql_source.load.workspace import MemoryBudget
 from sql_source.stores.file_lock import locked
 
-_PREFIX, _FILE, _LOCK = "sql-source-workspace-", "workspace.duckdb", "lock"
+_PREFIX, _SPILL, _LOCK = "sql-source-workspace-", "spill", "lock"
 
 
 class RemoteStore(Store):
+    """The workspace is in memory as far as the budget allows, and past that in a temporary folder."""
+
     def __init__(self, location: str, config: Config, write: bool) -> None:
         self.location = location
         self._mutex = threading.RLock()
@@ -31,8 +34,8 @@ class RemoteStore(Store):
             self.folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
             self._cleanup.callback(shutil.rmtree, self.folder, ignore_errors=True)
             self._cleanup.enter_context(locked(self.folder / _LOCK, 0))
-            self.db = self._cleanup.enter_context(duck.connect(self.folder / _FILE))
-            self.db.execute("PRAGMA disable_checkpoint_on_shutdown")
+            (spill := self.folder / _SPILL).mkdir()
+            self.db = self._cleanup.enter_context(duck.connect(temp_directory=str(spill)))
             self._budget = MemoryBudget(self.db, config)
             self._open(write)
             self._cleanup = self._cleanup.pop_all()
@@ -70,7 +73,8 @@ class RemoteStore(Store):
             rows = self._lent[key]
         if matching is None:
             return rows
-        return f"(SELECT t.* FROM {rows} t SEMI JOIN {matching.relation} m ON {duck.same(matching.columns, 't', 'm')})"
+        match = duck.same(matching.columns, "t", "m")
+        return f"(SELECT t.* FROM {rows} t SEMI JOIN {matching.relation} m ON {match})"
 
     def commit(self, writes: Sequence[Write], guard: Guard) -> None:
         with self._mutex:
@@ -78,10 +82,18 @@ class RemoteStore(Store):
             try:
                 written = self._commit(writes, guard)
             except BaseException:
-                self._tables, self._lent = None, {}
+                self._forget()
                 raise
             self._tables = {name: table for name, table in {**before, **written}.items() if table.columns}
             self._lent = {key: rows for key, rows in self._lent.items() if key[0] not in written}
+
+    def admit(self, names: Sequence[str], error: type[SqlSourceError] = ConfigError) -> None:
+        for name in names:
+            if problem := self._name_problem(name):
+                raise error(
+                    f"{self.location} cannot hold the name {name!r}: {problem}. Rename a dataset with "
+                    "dataset_name, a table with with_name(...), and a column with add_map(...) or a query."
+                )
 
     def close(self) -> None:
         self._cleanup.close()
@@ -92,11 +104,17 @@ class RemoteStore(Store):
     def allow_more_memory(self) -> bool:
         return self._budget.double()
 
+    def _name_problem(self, name: str) -> str | None:
+        return None
+
+    def _forget(self) -> None:
+        self._tables, self._lent = None, {}
+
 
 def _remove_abandoned_workspaces() -> None:
-    """Those of runs that were killed. A living run holds its lock from before its database exists."""
+    """Those of runs that were killed. A living run holds its lock from before its spill folder exists."""
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with suppress(OSError):
-            if (folder / _FILE).exists():
+            if (folder / _SPILL).exists():
                 with locked(folder / _LOCK, 0):
                     shutil.rmtree(folder)

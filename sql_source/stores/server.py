@@ -9,60 +9,66 @@ from typing import Any
 import sqlalchemy as sa
 
 from sql_source.core.credentials import to_url
-from sql_source.core.errors import DestinationError, SourceError
+from sql_source.core.errors import ConfigError, DestinationError, SourceError
 from sql_source.extract.database import Database
 
-_GRANT = "Let this login create tables in the dataset, and read and write them."
 _REMEDIES = {
-    ("permission denied", "command denied", "to database", "must be owner"): _GRANT,
-    ("lock timeout", "lock wait timeout", "is locked"): (
-        "Another run or a long transaction holds it. Run again, or wait longer with lock_timeout."
+    ("permission denied", "command denied", "to database", "must be owner"): (
+        "Let this login create tables in the dataset, and read and write them."
     ),
-    ("depend on it",): "Its columns have changed: drop the views on it, and run again.",
+    ("lock timeout", "lock wait timeout", "is locked"): (
+        "Another run or a long transaction is in the way. Run again, or wait longer with lock_timeout."
+    ),
+    ("depend on it",): "Its columns have changed, so drop the views on it and run again.",
     ("unable to open", "readonly"): "Choose a file that you may write to.",
-    ("read-only",): "Load into the primary server.",
+    ("read-only", "read only"): "Load into the primary server, with a login that may write.",
     ("no space", "is full"): "Free some disk space, and run again.",
+    ("violates", "constraint", "duplicate entry", "cannot be null"): (
+        "The table has a rule that these rows break. Drop the rule, or keep such rows out with a check."
+    ),
 }
 
 
 class Server(Database):
-    patience: float  # seconds to wait for a lock
+    role, remedies = "Destination", _REMEDIES | Database.remedies
 
-    @classmethod
-    def at(cls, credentials: Any, patience: float) -> Server:
+    def __init__(self, credentials: Any, patience: float) -> None:
+        self.patience = patience  # seconds to wait for a lock
         engine = credentials if isinstance(credentials, sa.Engine) else None
-        url = engine.url if engine else to_url(credentials)
-        options: dict[str, Any] = {}
-        if url.get_backend_name() == "sqlite" and not engine:  # a source's file is opened read-only
-            from sql_source.stores.sqlite import engine_options
-
-            url, options = engine_options(url, patience)
-        elif url.get_backend_name() == "duckdb":
+        url, options = engine.url if engine else to_url(credentials), {}
+        # A source's file is opened read-only, and ours must not be.
+        if url.get_backend_name() == "duckdb":
             options = {"connect_args": {"read_only": False}}
-        server = cls(url, options, 4, engine)
-        server.patience = patience
-        return server
+        elif url.get_backend_name() == "sqlite":
+            if url.database in (None, "", ":memory:"):
+                raise ConfigError("A SQLite destination is a file. Give its path.")
+            engine = engine or sa.create_engine(
+                url, poolclass=sa.NullPool, connect_args={"timeout": patience}
+            )
+        super().__init__(url, options, 4, engine)
 
     @contextmanager
-    def transaction(self, doing: str) -> Iterator[sa.Connection]:
-        """Commits when the block ends. `doing` completes "Could not ..." if it fails."""
+    def transaction(
+        self, doing: str, isolation: str | None = None, *, ends_session: bool = False
+    ) -> Iterator[sa.Connection]:
+        """Commits when the block ends. `doing` completes "Could not ..." if it fails.
+
+        With `ends_session`, no later user of the Engine inherits the session's settings and locks.
+        """
         with self._explained("connect to it"):
             connection = self.engine.connect()
         with self._explained(doing, connection), connection:
             try:
-                # A user's Engine may be set to commit every statement.
-                if connection.dialect.name in ("postgresql", "mysql", "mariadb"):
-                    is_mysql = connection.dialect.name != "postgresql"
-                    connection.execution_options(
-                        isolation_level="REPEATABLE READ" if is_mysql else "READ COMMITTED"
-                    )
+                if isolation:
+                    connection.execution_options(isolation_level=isolation)
                 connection.begin()
                 yield connection
                 connection.commit()
             except BaseException:
-                if self.dialect.default_port:
-                    connection.invalidate()  # it may be in the middle of a statement
+                connection.invalidate()  # it may be in the middle of a statement
                 raise
+            if ends_session:
+                connection.invalidate()
 
     @contextmanager
     def _explained(self, doing: str, connection: sa.Connection | None = None) -> Iterator[None]:
@@ -70,13 +76,21 @@ class Server(Database):
             with super()._explained(doing, connection):
                 yield
         except SourceError as error:
-            message = str(error).replace("Source", "Destination", 1)
-            for words, remedy in _REMEDIES.items():
-                if any(word in message.lower() for word in words):
-                    cause = message if message.count(". ") == 0 else message.rpartition(". ")[0]
-                    message = f"{cause.rstrip('.')}. {remedy}"
-                    break
-            raise DestinationError(message) from None
+            raise DestinationError(str(error)) from None
+
+
+class Answer:
+    """The result of a user's query, which outlives its connection."""
+
+    def __init__(self, result: sa.CursorResult[Any]) -> None:
+        self.description = result.cursor.description if result.returns_rows else None
+        self._rows = iter([tuple(row) for row in result] if result.returns_rows else [])
+
+    def fetchone(self) -> tuple[Any, ...] | None:
+        return next(self._rows, None)
+
+    def fetchall(self) -> list[tuple[Any, ...]]:
+        return list(self._rows)
 
 
 def run(connection: sa.Connection, statement: str) -> sa.CursorResult[Any]:

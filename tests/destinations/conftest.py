@@ -33,6 +33,7 @@ def target(request, project, monkeypatch) -> Iterator[Target]:
     setting = "BUCKET_URL" if name == "filesystem" else "CREDENTIALS"
     monkeypatch.setenv("DESTINATION_NAME", name)
     monkeypatch.setenv(f"DESTINATION__{name.upper()}__{setting}", place)
+    monkeypatch.setenv(f"DESTINATION__{name.upper()}__LOCK_TIMEOUT", "20")
     (project / "tmp").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(project / "tmp"))
     yield Target(kind, dataset, database)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import pytest
 from sqlalchemy.dialects import registry
 from sqlalchemy.dialects.mysql.pymysql import MySQLDialect_pymysql
 from sqlalchemy.dialects.postgresql.psycopg2 import PGDialect_psycopg2
@@ -49,3 +50,16 @@ class Target:
         with self.pipeline().sql_client() as client:
             names = {name: client.make_qualified_table_name(name) for name in ("orders", "other")}
             return [client.execute_sql(statement.format(**names)) for statement in statements][-1]
+
+
+TOTALS = "SELECT id, total FROM orders ORDER BY ALL"
+
+
+def orders(source, cursor="at", **hints):
+    incremental = dlt.sources.incremental(cursor) if cursor else None
+    return dlt.sql_table(source.url, table="orders", incremental=incremental, **hints)
+
+
+def only(*kinds: str) -> Any:
+    """Run a test on these destinations alone."""
+    return pytest.mark.parametrize("target", kinds, indirect=True)

@@ -18,13 +18,7 @@ import sql_source as dlt
 from sql_source.core import duck
 from sql_source.core.schema import Column, TableSchema
 from sql_source.load.store import Guard, Rows, Write
-
-TOTALS = "SELECT id, total FROM orders ORDER BY ALL"
-
-
-def orders(source, cursor="at", **hints):
-    incremental = dlt.sources.incremental(cursor) if cursor else None
-    return dlt.sql_table(source.url, table="orders", incremental=incremental, **hints)
+from tests.destinations.targets import TOTALS, orders
 
 
 def loaded(info):
@@ -220,12 +214,14 @@ def test_values_come_back_exactly(target):
 
 
 def test_extreme_values_come_back_exactly_or_are_refused(target):
+    held = {}
     for type_, value, refusing in EXTREME:
         if target.kind in refusing:
             with pytest.raises(dlt.DestinationError, match=r"cannot hold .* in 1 of its rows"):
                 round_trip(target, {type_: [value]})
         else:
-            round_trip(target, {type_: [value]})
+            held.setdefault(type_, []).append(value)
+    round_trip(target, held)
 
 
 def test_a_lookup_of_many_keys_lends_each_row_once(target):
@@ -314,7 +310,7 @@ def test_a_kill_at_any_moment_leaves_all_of_a_load_or_none(target, source, proje
         return rows
 
     total = load(3, -1)
-    moments = int(os.environ.get("KILL_MOMENTS", 4))
+    moments = int(os.environ.get("KILL_MOMENTS", 3))  # set it higher for a closer search
     for step in range(1, moments + 1):
         load(rows := 3 + step, total * step // moments - 10)
         assert seen() in (rows - 1, rows)

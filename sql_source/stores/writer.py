@@ -1,0 +1,149 @@
+"""The statements of one commit to a SQL database. Each database's writer states its differences."""
+
+from __future__ import annotations
+
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy as sa
+
+from sql_source.core import duck
+from sql_source.stores.carriers import Carried
+from sql_source.stores.catalog import StoredTable
+from sql_source.stores.edits import Edit
+from sql_source.stores.server import run
+
+if TYPE_CHECKING:
+    from sql_source.stores.sql_store import SqlStore
+
+
+@dataclass(frozen=True)
+class Job:
+    edit: Edit
+    old: StoredTable | None
+    new: StoredTable
+
+    @property
+    def kept(self) -> StoredTable | None:
+        """The old table, if it can stay with its grants and views: columns are only added, if anything."""
+        stays = self.old and self.new.columns[: len(self.old.columns)] == self.old.columns
+        return self.old if stays else None
+
+    @property
+    def changes_shape(self) -> bool:
+        return not self.old or self.old.columns != self.new.columns
+
+
+class Writer(ABC):
+    """For a database that rolls back DDL too."""
+
+    drop_keys = "DROP TABLE"
+    table_options = ""
+
+    def __init__(self, store: SqlStore, connection: sa.Connection) -> None:
+        self.store, self.connection = store, connection
+
+    def publish(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            target = self.store.label(job.new.name)
+            if job.old and not job.kept:
+                self.run(f"DROP TABLE {target}")
+            if job.new.columns:
+                self.shape(target, job)
+                self.fill(target, job)
+                self.index(target, job)
+        self.record(jobs)
+
+    @abstractmethod
+    def insert(self, target: str, columns: Sequence[Carried], rows: str) -> None:
+        """Add a workspace relation's rows, which are in their carriers."""
+
+    def shape(self, target: str, job: Job) -> None:
+        if not job.kept:
+            self.create(target, job.new.columns)
+            return
+        for column in job.new.columns[len(job.kept.columns) :]:
+            self.run(f"ALTER TABLE {target} ADD {self.definition(column)}")
+
+    def fill(self, target: str, job: Job) -> None:
+        if job.edit.replace and job.kept:
+            self.run(f"DELETE FROM {target}")  # unlike TRUNCATE, it leaves readers the old rows
+        for write in job.edit.writes:
+            if write.delete:
+                self.delete(target, job.new.pick(write.delete.columns), write.delete.relation)
+            if write.insert:
+                columns = job.new.pick(write.insert.columns)
+                self.insert(target, columns, self.checked(job.new.name, columns, write.insert.relation))
+
+    def checked(self, table: str, columns: Sequence[Carried], rows: str) -> str:
+        with self.store.cursor() as db:
+            return self.store.capacity.checked(db, table, columns, rows)
+
+    def delete(self, target: str, columns: Sequence[Carried], rows: str) -> None:
+        """One statement for each pattern of NULLs, since only a plain `=` can use an index."""
+        rows = self.store.capacity.distinct(columns, rows)
+        nulls = f"[{', '.join(f'{duck.quote(column.name)} IS NULL' for column in columns)}]"
+        with self.store.cursor() as db:
+            patterns = duck.rows(db, f"SELECT DISTINCT {nulls} FROM {rows}")
+        for (pattern,) in patterns:
+            null = [column for column, is_null in zip(columns, pattern, strict=True) if is_null]
+            keys = self.create_keys(columns)
+            self.insert(keys, columns, f"(FROM {rows} WHERE {nulls} = {pattern})")
+            self.delete_keys(target, keys, [column for column in columns if column not in null], null)
+            self.run(f"{self.drop_keys} {keys}")
+
+    def create_keys(self, columns: Sequence[Carried]) -> str:
+        self.create(name := self.store.quote(self.store.scratch()), columns, "TEMPORARY TABLE")
+        return name
+
+    def delete_keys(self, target: str, keys: str, equal: Sequence[Carried], null: Sequence[Carried]) -> None:
+        """Delete the rows that equal one of `keys` in some columns, and are NULL in the others."""
+        match = self.match(target, equal, null)
+        self.run(f"DELETE FROM {target} WHERE EXISTS (SELECT 1 FROM {keys} m WHERE {match})")
+
+    def match(self, target: str, equal: Sequence[Carried], null: Sequence[Carried]) -> str:
+        quote = self.store.quote
+        same = [self.equal(c, f"{target}.{quote(c.name)}", f"m.{quote(c.name)}") for c in equal]
+        return " AND ".join([*same, *(f"{target}.{quote(c.name)} IS NULL" for c in null)])
+
+    def equal(self, column: Carried, left: str, right: str) -> str:
+        return f"{left} = {right}"
+
+    def index(self, target: str, job: Job) -> None:
+        """On the key by which later runs find rows. A table that someone else made is left as it is."""
+        parts = self.index_parts(job.new.pick(job.edit.table.key))
+        if not parts or job.new.is_foreign:
+            return
+        found = sa.inspect(self.connection).get_indexes(job.kept.name, self.store.schema) if job.kept else []
+        if not any(set(index["column_names"][: len(parts)]) == set(parts) for index in found):
+            self.run(
+                f"CREATE INDEX _sql_source_{uuid.uuid4().hex[:16]} ON {target} ({', '.join(parts.values())})"
+            )
+            self.analyze(target)
+
+    def index_parts(self, key: Sequence[Carried]) -> dict[str, str]:
+        """The columns that can be indexed, and how an index spells each."""
+        return {column.name: self.store.quote(column.name) for column in key}
+
+    def analyze(self, target: str) -> None:  # noqa: B027
+        """Tell the planner of a table that has just been filled."""
+
+    def record(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            if job.changes_shape:
+                self.store.catalog.record(self.connection, job.new)
+
+    def create(self, target: str, columns: Sequence[Carried], kind: str = "TABLE") -> None:
+        self.run(f"CREATE {kind} {target} ({', '.join(map(self.definition, columns))}) {self.table_options}")
+
+    def definition(self, column: Carried) -> str:
+        return f"{self.store.quote(column.name)} {self.store.capacity.spell(column.carrier)}"
+
+    def names(self, columns: Sequence[Carried]) -> str:
+        return ", ".join(self.store.quote(column.name) for column in columns)
+
+    def run(self, statement: str) -> sa.CursorResult[Any]:
+        return run(self.connection, statement)

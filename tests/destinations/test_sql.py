@@ -1,0 +1,157 @@
+"""What only the SQL destinations do."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+import sqlalchemy as sa
+
+import sql_source as dlt
+from sql_source.stores import lending
+from tests.destinations.targets import TOTALS, only, orders
+from tests.servers import PASSWORD
+
+ours = only("postgres", "mysql", "sqlite")
+
+
+@ours
+def test_a_small_merge_reads_few_rows_through_an_index(target, source, monkeypatch):
+    source.run("UPDATE orders SET at = '2020-01-01 00:00:00' WHERE id = 1")
+    target.run(orders(source))
+    source.run("UPDATE orders SET total = 21 WHERE id = 2")
+    lent, chunks = [], lending._chunks
+
+    def spy(store, table, matching):
+        for chunk in chunks(store, table, matching):
+            lent.extend(chunk.data["id"].to_pylist() if table.name == "orders" else ())
+            yield chunk
+
+    monkeypatch.setattr(lending, "_chunks", spy)
+    target.run(orders(source))
+    assert lent == [2]
+    with target.pipeline().open() as store:
+        indexes = sa.inspect(store.server.engine).get_indexes("orders", store.schema)
+    assert [index["column_names"] for index in indexes] == [["id"]]
+
+
+@ours
+def test_a_table_of_someone_elses_is_merged_into_but_not_replaced_or_rounded(target, source):
+    target.sql(
+        "CREATE TABLE {orders} (ID BIGINT PRIMARY KEY, total BIGINT, note VARCHAR(3))",
+        "INSERT INTO {orders} VALUES (1, 0, 'old'), (9, 90, 'old')",
+    )
+    with pytest.raises(dlt.ConfigError, match="did not create"):
+        target.run(orders(source, None))
+    target.run(orders(source))
+    assert target.rows(TOTALS) == [(1, 10), (2, 20), (9, 90)]
+    for row, message in [({"note": "new  "}, "over 3 characters"), ({"total": 0.5}, "must be widened")]:
+        with pytest.raises(dlt.DestinationError, match=message):
+            target.run([{"id": 5, **row}], table_name="orders", write_disposition="append")
+
+
+@only("postgres", "mysql")
+def test_a_column_that_would_round_a_time_is_refused(target, source):
+    moment = "DATETIME" if target.kind == "mysql" else "TIMESTAMP(0)"
+    target.sql(f"CREATE TABLE {{orders}} (id BIGINT, total BIGINT, at {moment})")
+    with pytest.raises(dlt.DestinationError, match=r"orders\.at has the type .* may change the values"):
+        target.run(orders(source))
+
+
+@only("postgres", "mysql", "stranger")
+def test_a_long_name_is_refused_before_any_row_is_read(target, source):
+    seen = []
+    with pytest.raises(dlt.ConfigError, match="cannot hold the name 'xxx"):
+        target.run(orders(source).with_name("x" * 70).add_map(seen.append))
+    assert seen == []
+
+
+@only("postgres")
+def test_a_replace_keeps_the_views_on_a_table(target, source):
+    target.run(orders(source, None))
+    target.sql("CREATE VIEW {other} AS SELECT sum(total) FROM {orders}")
+    source.run("ALTER TABLE orders ADD COLUMN note TEXT", "DELETE FROM orders WHERE id = 1")
+    target.run(orders(source, None))
+    assert target.sql("SELECT * FROM other") == [(20,)]
+
+
+def test_an_engine_that_commits_every_statement_still_loads_all_or_nothing(postgres):
+    engine = sa.create_engine(
+        postgres.url.replace("postgresql", "postgresql+psycopg"), isolation_level="AUTOCOMMIT"
+    )
+    pipeline = dlt.pipeline("p", dlt.destinations.postgres(engine), "d", progress=None)
+    pipeline.run([{"v": "a"}], table_name="t", write_disposition="replace")
+    with pytest.raises(dlt.DestinationError, match="NUL"):
+        pipeline.run([{"v": "\0"}], table_name="t", write_disposition="replace")
+    engine.dispose()
+    assert postgres.rows("SELECT v FROM d.t") == [("a",)]
+
+
+@only("mysql")
+def test_mysql_finishes_a_swap_whose_client_was_killed(target, source):
+    target.run(orders(source))
+    source.run("ALTER TABLE orders ADD COLUMN note TEXT", "INSERT INTO orders VALUES (3, 30, NULL, 'x')")
+    script = (
+        f"import sql_source as dlt; dlt.pipeline('shop', dataset_name='{target.dataset}').run("
+        f"dlt.sql_table('{source.url}', table='orders', incremental=dlt.sources.incremental('at')))"
+    )
+    waiting = "SELECT id FROM information_schema.processlist WHERE info LIKE 'RENAME TABLE%'"
+    with target.database.engine.connect() as reader:  # its open transaction holds the swap up
+        assert len(reader.exec_driver_sql(f"SELECT * FROM {target.dataset}.orders").all()) == 2
+        with subprocess.Popen([sys.executable, "-c", script], env=os.environ) as child:
+            while not (found := target.database.rows(waiting)):
+                assert child.poll() is None
+                time.sleep(0.02)
+            target.database.run(f"KILL {found[0][0]}")
+            child.kill()
+    assert target.database.rows(f"SELECT count(*) FROM {target.dataset}.orders") == [(2,)]
+    assert target.run(orders(source)).tables["orders"].rows_loaded == 0
+    assert target.rows("SELECT id, note FROM orders ORDER BY id") == [(1, None), (2, None), (3, "x")]
+    assert target.database.rows(f"SHOW TABLES FROM {target.dataset} LIKE '%stage%'") == []
+
+
+@only("mysql")
+def test_mysql_refuses_to_lose_a_trigger_or_to_write_without_transactions(target, source):
+    target.run(orders(source, None))
+    target.sql("ALTER TABLE {orders} ENGINE = MyISAM")
+    with pytest.raises(dlt.DestinationError, match="ENGINE = InnoDB"):
+        target.run(orders(source, None))
+    target.sql("CREATE TRIGGER t BEFORE INSERT ON {orders} FOR EACH ROW SET @x = 1")
+    source.run("ALTER TABLE orders DROP COLUMN total")
+    with pytest.raises(dlt.DestinationError, match="triggers"):
+        target.run(orders(source, None))
+
+
+def test_a_dialect_that_commits_on_ddl_is_refused_before_any_read(mysql, source):
+    destination = dlt.destinations.sqlalchemy(mysql.url.replace("mysql+pymysql", "hasty"))
+    with pytest.raises(dlt.DestinationError, match="cannot roll back CREATE TABLE"):
+        dlt.pipeline("p", destination, mysql.url.rpartition("/")[2]).run(orders(source))
+
+
+def test_a_sqlite_file_holds_one_dataset(source, project):
+    dlt.pipeline("p", "sqlite", "first").run(orders(source))
+    with pytest.raises(dlt.ConfigError, match="holds the dataset first"):
+        dlt.pipeline("p", dlt.destinations.sqlite(project / "first.sqlite"), "second").run(orders(source))
+
+
+def test_credentials_that_are_missing_or_wrong(postgres, source):
+    with pytest.raises(dlt.ConfigError, match="DESTINATION__POSTGRES__CREDENTIALS"):
+        dlt.pipeline("p", "postgres").run(orders(source))
+    with pytest.raises(dlt.ConfigError, match="credentials are for postgresql"):
+        dlt.pipeline("p", dlt.destinations.mysql(postgres.url)).run(orders(source))
+    destination = dlt.destinations.postgres(postgres.url.replace(PASSWORD, "wr0ng-s3cret"))
+    with pytest.raises(dlt.DestinationError, match=r"^Destination .* Check the user name") as caught:
+        dlt.pipeline("p", destination).run(orders(source))
+    assert "wr0ng" not in f"{caught.value} {destination!r}"
+
+
+def test_credentials_as_dlt_lays_them_out(postgres, source, project):
+    url = sa.make_url(postgres.url)
+    parts = {name: getattr(url, name) for name in ("username", "password", "host", "port", "database")}
+    lines = "\n".join(f"{name} = {value!r}" for name, value in parts.items())
+    (project / ".dlt/secrets.toml").write_text(f"[destination.postgres.credentials]\n{lines}")
+    dlt.pipeline("p", "postgres", "d").run(orders(source))
+    assert postgres.rows("SELECT sum(total) FROM d.orders") == [(30,)]
