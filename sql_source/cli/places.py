@@ -99,7 +99,8 @@ def opened(args: Namespace) -> Iterator[Opened]:
                 f"Pipeline {args.name} last loaded into {last.location}, but the settings lead to "
                 f"{store.location}. Say which you mean with --destination."
             )
-        if not (last or states or journal.LOADS.name in store.tables()):
+        has_run_here = last and not (args.destination or args.dataset)
+        if not (has_run_here or states or journal.LOADS.name in store.tables()):
             others = ", ".join(last_run.names(pipeline.config))
             raise ConfigError(
                 f"Pipeline {args.name} has loaded nothing into {pipeline.dataset_name} in {store.location}. "

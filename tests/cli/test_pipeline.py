@@ -74,6 +74,7 @@ def test_a_copy_of_the_project_does_not_reach_the_original(cli, crm, project, tm
 def test_mistyped_names_get_the_real_ones(cli, crm):
     assert "These have run here: crm." in cli("pipeline", "cmr", "show", code=2).err
     assert "Did you mean 'customers'" in cli("pipeline", "crm", "show", "custmers", code=2).err
+    assert "has loaded nothing" in cli("pipeline", "crm", "show", "--dataset", "peple", code=2).err
     assert not Path("cmr.duckdb").exists()
 
 
