@@ -17,10 +17,10 @@ from sql_source.core.info import count
 from sql_source.explore import suites
 from sql_source.extract.database import Database
 from sql_source.flow import last_run
+from sql_source.flow.feeds.sql_feed import SqlFeed
 from sql_source.flow.pipeline import Pipeline
 from sql_source.flow.resource import Resource
 from sql_source.flow.sql import sql_database
-from sql_source.flow.sql_feed import SqlFeed
 from sql_source.load import state
 
 

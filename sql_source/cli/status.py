@@ -11,7 +11,8 @@ from sql_source.cli import peek, places, terminal
 from sql_source.cli.outcome import CHECK_FAILED, GOOD, Outcome
 from sql_source.core.info import count
 from sql_source.core.results import jsonable
-from sql_source.flow import history, package
+from sql_source.flow import history
+from sql_source.flow.running import package
 from sql_source.load.quarantine import SUFFIX
 from sql_source.load.state import TableState
 

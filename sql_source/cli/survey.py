@@ -17,8 +17,8 @@ from sql_source.explore.sql_rows import SqlRows
 from sql_source.extract import catalog
 from sql_source.extract.database import Database
 from sql_source.extract.reader import Reader
+from sql_source.flow.feeds.reflection import Reflection
 from sql_source.flow.hints import Hints
-from sql_source.flow.reflection import Reflection
 
 # The whole name, so that `password_changed_at`, which follows one column only, is not taken for a cursor.
 _LAST_CHANGE = re.compile(

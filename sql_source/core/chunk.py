@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,5 +25,5 @@ class Chunk:
     columns: tuple[Column, ...]  # describes `data`; a column of Arrow's null type has only a guessed type
     rows_read: int  # from the source, before filters
     mark: Any = None  # the furthest cursor value among those rows
-    has_cursor: bool = True  # False once a map has dropped or changed the cursor's column
+    altered: Sequence[str] = ()  # columns that were read, and then changed or dropped
     screened: Any = None  # what the row checks found, if a worker has run them

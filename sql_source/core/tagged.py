@@ -9,12 +9,14 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
+_TICK = dt.timedelta(microseconds=1)
 _KINDS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "$timestamp": (dt.datetime, dt.datetime.isoformat, dt.datetime.fromisoformat),
     "$date": (dt.date, dt.date.isoformat, dt.date.fromisoformat),
     "$time": (dt.time, dt.time.isoformat, dt.time.fromisoformat),
     "$decimal": (Decimal, str, Decimal),
     "$bytes": (bytes, bytes.hex, bytes.fromhex),
+    "$microseconds": (dt.timedelta, lambda span: str(span // _TICK), lambda text: int(text) * _TICK),
     "$uuid": (uuid.UUID, str, uuid.UUID),
 }
 

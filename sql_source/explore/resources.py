@@ -17,10 +17,10 @@ from sql_source.core.chunk import WORKING, Chunk
 from sql_source.core.schema import Column, TableSchema
 from sql_source.explore.sql_rows import SqlRows, without_unsized
 from sql_source.extract.files import NO_VALUES, File, FileSet, holding_all
-from sql_source.flow.data_feed import DataFeed
-from sql_source.flow.file_feed import FileFeed
+from sql_source.flow.feeds.data_feed import DataFeed
+from sql_source.flow.feeds.file_feed import FileFeed
+from sql_source.flow.feeds.sql_feed import SqlFeed
 from sql_source.flow.resource import Resource
-from sql_source.flow.sql_feed import SqlFeed
 
 
 def resource_of(name: str, rows: Any) -> Resource:

@@ -14,7 +14,7 @@ from sql_source.extract.dialects.base import UNSIZED
 from sql_source.extract.reader import Reader
 from sql_source.extract.selection import Selection
 from sql_source.extract.sizing import TooNarrow
-from sql_source.flow.feed import Origin
+from sql_source.flow.feeds.feed import Origin
 
 
 @dataclass(frozen=True)

@@ -65,9 +65,8 @@ def retype(table: sa.Table, adapter: Callable[[Any], Any]) -> None:
 def select_table(database: Database, table: sa.Table) -> Selection:
     present = {column.name for column in table.columns}
     key = tuple(str(column.name) for column in table.primary_key)
-    return _selection(
-        database, table, table.name, list(table.columns), key if present.issuperset(key) else ()
-    )
+    is_unique = present.issuperset(key) and not table.info.get("repeats_key")
+    return _selection(database, table, table.name, list(table.columns), key if is_unique else ())
 
 
 def select_query(database: Database, name: str, query: str) -> Selection:

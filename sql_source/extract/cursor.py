@@ -58,15 +58,14 @@ class Cursor:
         rows = self._unsettled()
         descending = self.spec.falling if self.spec.row_order is None else self.spec.row_order == "desc"
         if limit is not None or in_order or self.spec.row_order:
-            # NULL cursors go first, unless they could use up a limit before any mark is found.
-            place_of_nulls = 1 if limit is not None and self._mark is None else -1
+            # NULL cursors go first, unless they could use up the first run's limit.
+            place_of_nulls = 1 if limit is not None and not self._saved else -1
             nulls = [sa.case((self._missing, place_of_nulls), else_=0)] if self.column.nullable else []
             rows = rows.ordered(*nulls, self._expression.desc() if descending else self._expression)
         if limit is not None:
             self._moves &= descending == self.spec.falling  # otherwise the unread rows lie behind those read
-            if self._mark is not None and self._moves:
-                behind = self._compare(operator.ge if self.spec.falling else operator.le, self._mark)
-                limit += self._ask(rows.ordered().where(behind | self._missing).count())
+            if self._saved and self._moves:
+                limit += self._ask(rows.ordered().where(self._gets_no_further()).count())
             rows = rows.first(limit)
         if not self.is_ordered_here:
             self.pin(self.ask_mark(rows))
@@ -142,13 +141,24 @@ class Cursor:
             return self.table.where(*bounds, ~self._missing)
         return self.table.where(sa.and_(*bounds) | self._missing) if bounds else self.table
 
+    def _gets_no_further(self) -> Expression:
+        """The rows that cannot move the mark."""
+        conditions = [self._missing]
+        if self._mark is not None:
+            conditions.append(self._compare(operator.ge if self.spec.falling else operator.le, self._mark))
+        if isinstance(self._scale, Times) and not self.spec.falling:
+            conditions.append(self._compare(operator.gt, self._scale.value(self._scale.now)))
+        return sa.or_(*conditions)
+
     def _lower_bounds(self) -> list[Any]:
         if self._mark is None:
             return [self._start]
-        # The mark that stood a late window before the last run, or else the first that we know.
         history, cutoff = self._saved["history"], self._saved["ran_at"] - span(self.spec.late_window)
-        stood = [mark for when, mark in history if when <= cutoff][-1:] or [mark for _, mark in history[:1]]
-        bounds = self._scale.floor(self._mark, *stood or [None]), self._scale.value(self._saved["start"])
+        stood = [mark for when, mark in history if when <= cutoff]
+        if not stood and self._scale.has_margin(self._mark):
+            stood = [mark for _, mark in history[:1]]
+        floor = self._scale.floor(self._mark, stood[-1] if stood else None)
+        bounds = floor, self._scale.value(self._saved["start"])
         return [self._scale.furthest(*bounds)] if self.is_ordered_here else list(bounds)
 
     def _history(self, mark: Any) -> list[Any]:

@@ -14,10 +14,19 @@ from sql_source.core import duck
 from sql_source.extract import fit, sizing
 
 
+def _json_number(text: str) -> float | Decimal:
+    """A float, unless that would round it."""
+    number = float(text)
+    return number if repr(number) == text or Decimal(repr(number)) == Decimal(text) else Decimal(text)
+
+
+_JSON = json.JSONDecoder(parse_float=_json_number)
+
+
 def to_objects(array: pa.Array, type_: str) -> list[Any]:
     """A value that Python has no object for, such as an infinite date, comes as text."""
     if type_ == "JSON":
-        return [None if text is None else json.loads(text) for text in array.to_pylist()]
+        return [None if text is None else _JSON.decode(text) for text in array.to_pylist()]
     if pa.types.is_decimal(array.type):
         return [None if text is None else Decimal(text) for text in array.cast(pa.string()).to_pylist()]
     if type_ != "INTERVAL":
@@ -75,4 +84,10 @@ def _object_or_text(value: pa.Scalar, text: str | None) -> Any:
 
 
 def _to_json(value: Any) -> str:
+    if isinstance(value, Decimal) and value.is_finite():
+        return str(value)
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_to_json(str(key))}: {_to_json(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_to_json, value)) + "]"
     return json.dumps(value, ensure_ascii=False, default=fit.to_text)

@@ -18,6 +18,7 @@ from sql_source.extract.dialects.sqlite_times import nanoseconds
 from sql_source.extract.incremental import Incremental
 
 LATE_IDS = 100_000  # how far below the mark a number may still commit
+_LARGEST_SERIAL = 2**40  # larger ids are made from a clock, and lie too far apart for LATE_IDS
 _NAMED_LIKE_A_TIME = re.compile(r"(?i:time|date|modified|created|changed|epoch|stamp|(^|_)(at|ts|ms)$)|At$")
 
 
@@ -33,12 +34,16 @@ class Scale:
         raise NotImplementedError
 
     def floor(self, mark: Any, earlier: Any) -> Any:
-        """Where the unsettled range starts. `earlier` is the mark that stood a late window before."""
+        """Where the unsettled range starts. `earlier` is the mark that stood a late window before, if any."""
         raise NotImplementedError
 
     def usable(self) -> str:
         """DuckDB's SQL for the value `v` if it can be a mark, and otherwise NULL."""
         raise NotImplementedError
+
+    def has_margin(self, mark: Any) -> bool:
+        """Whether `floor` is safe while no mark has stood for a whole late window. If not, all is read."""
+        return False
 
     def _rank(self, value: Any) -> Any:
         """Makes dates and times comparable."""
@@ -102,7 +107,9 @@ class Numbers(Scale):
         raise ConfigError(f"{given!r} is not a number, which the cursor {self.column.name} holds. Give one.")
 
     def floor(self, mark: Any, earlier: Any) -> Any:
-        unit = next((unit for unit, now in self._unix_times().items() if now / 4 < mark <= now), 0)
+        if earlier is None:
+            return None
+        unit = self._unit(mark)
         lag = (
             self.spec.lag.total_seconds() * unit if isinstance(self.spec.lag, dt.timedelta) else self.spec.lag
         )
@@ -114,6 +121,13 @@ class Numbers(Scale):
         if not self.spec.falling:
             conditions += [f"v NOT BETWEEN {now} AND {now * 200}" for now in self._unix_times().values()]
         return f"CASE WHEN {' AND '.join(conditions)} THEN v END"
+
+    def has_margin(self, mark: Any) -> bool:
+        return bool(abs(mark) < _LARGEST_SERIAL or self._unit(mark))
+
+    def _unit(self, mark: Any) -> int:
+        """How many make a second, if the mark is a Unix time."""
+        return next((unit for unit, now in self._unix_times().items() if now / 4 < mark <= now), 0)
 
     def _unix_times(self) -> dict[int, int]:
         """The present in each unit of Unix time, if the column may hold it. A wrong guess only costs time."""
@@ -134,7 +148,9 @@ class Texts(Scale):
         return str(given) if isinstance(given, int | float | Decimal) else given
 
     def mark(self, found: Any) -> Any:
-        return self._time(found) if looks_like_time(found) else found
+        if looks_like_time(found):
+            return self._time(found)
+        return bytes(found) if isinstance(found, memoryview) else found
 
     def floor(self, mark: Any, earlier: Any) -> Any:
         if not isinstance(mark, dt.date):

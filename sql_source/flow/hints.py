@@ -28,6 +28,10 @@ class Step(NamedTuple):
     fn: Callable[[Any], Any]
     is_filter: bool
 
+    @property
+    def name(self) -> str:
+        return getattr(self.fn, "__name__", type(self.fn).__name__)
+
 
 @dataclass(frozen=True)
 class Hints:
@@ -90,12 +94,7 @@ class Hints:
     def plan(self, schema: TableSchema) -> Plan:
         """Unless a disposition is given, it is the one that keeps the copy equal to the source."""
         cursor = self.incremental
-        given = self.primary_key if self.primary_key is not None else cursor.primary_key if cursor else None
-        key = (
-            schema.key
-            if given is None
-            else tuple(schema.column(name).name for name in ([given] if isinstance(given, str) else given))
-        )
+        key = self._key(schema)
         disposition = _disposition(self.write_disposition) or (
             ("merge" if key else "append") if cursor else "replace"
         )
@@ -125,11 +124,24 @@ class Hints:
             is_whole=not cursor and self.limit is None,
             is_mapped=any(not step.is_filter for step in self.steps),
             order=((column, cursor.row_order == "desc"),) if column and cursor and cursor.row_order else (),
+            newest_first=bool(cursor and cursor.row_order and (cursor.row_order == "desc") != cursor.falling),
             frozen=_frozen(self.schema_contract),
             validity=tuple(options.get("validity_column_names") or _VALIDITY)
             if disposition == "scd2"
             else (),
         )
+
+    def _key(self, schema: TableSchema) -> tuple[str, ...]:
+        given = self.primary_key
+        if given is None and self.incremental:
+            given = self.incremental.primary_key
+        if given is None:
+            return schema.key
+        try:
+            return tuple(schema.column(name).name for name in ([given] if isinstance(given, str) else given))
+        except ConfigError as error:
+            remedy = " A map may mask a key, but not make one. Make it in a query." if self.steps else ""
+            raise ConfigError(f"{error}{remedy}") from None
 
 
 def _configured_cursor(given: Incremental[Any] | None, found: Any) -> Incremental[Any] | None:

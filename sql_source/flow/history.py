@@ -6,7 +6,7 @@ import datetime as dt
 from typing import TYPE_CHECKING, NamedTuple
 
 from sql_source.core import duck
-from sql_source.flow import package
+from sql_source.flow.running import package
 from sql_source.load import journal
 from sql_source.load.store import Guard, Rows, Store, Write
 from sql_source.report import archive

@@ -6,26 +6,27 @@ import datetime as dt
 import functools
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import closing, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from sql_source.core import naming
 from sql_source.core.config import Config, flag, running_script
-from sql_source.core.errors import ConfigError, DestinationError, SqlSourceError, unknown
-from sql_source.core.info import LoadInfo
-from sql_source.flow import last_run, package, reconcile, replay
-from sql_source.flow.data_feed import DataFeed
+from sql_source.core.errors import ConfigError, SqlSourceError, unknown
+from sql_source.core.info import LoadInfo, TableInfo
+from sql_source.flow import last_run
 from sql_source.flow.dataset import Dataset, SqlClient
 from sql_source.flow.hints import Contract, WriteDisposition
-from sql_source.flow.resource import Resource, Source
-from sql_source.flow.run import Run
+from sql_source.flow.resource import Resource, gather
+from sql_source.flow.running import package, reconcile, replay
+from sql_source.flow.running.context import Context, Options
+from sql_source.flow.running.run import Run
+from sql_source.flow.running.table_load import TableLoad
+from sql_source.flow.running.table_names import table_names
 from sql_source.flow.schedule import within_interval
-from sql_source.flow.table_load import Context, TableLoad
-from sql_source.flow.table_names import table_names
 from sql_source.load import quarantine, state
 from sql_source.load.state import TableState
 from sql_source.load.store import Destination, Store
@@ -110,16 +111,11 @@ class Pipeline:
         """
         if data is None:
             return self.load()
-        hints = {
-            "write_disposition": write_disposition,
-            "primary_key": primary_key,
-            "schema_contract": schema_contract,
-        }
-        resources = self._resources(data, table_name, **hints)
+        resources = self._resources(data, table_name, write_disposition, primary_key, schema_contract)
+        options = Options(atomic, dry_run, _is_refresh(refresh), source_moved, executor)
         if not dry_run and package.pending(self._packages):
             self.load(resources)
-        options = {"refresh": _is_refresh(refresh), "executor": executor, "source_moved": source_moved}
-        with self._running(atomic=atomic, dry_run=dry_run, **options) as run:
+        with self._running(options) as run:
             run.load(resources)
             if not dry_run:
                 last_run.save(self, run.info, self.by_table(resources, run.states))
@@ -141,15 +137,10 @@ class Pipeline:
         executor: Executor | None = None,
     ) -> LoadInfo:
         """Read and check into a pending package on disk. `load`, or the next `run`, commits it."""
-        hints = {
-            "write_disposition": write_disposition,
-            "primary_key": primary_key,
-            "schema_contract": schema_contract,
-        }
-        resources = self._resources(data, table_name, **hints)
+        resources = self._resources(data, table_name, write_disposition, primary_key, schema_contract)
+        options = Options(dry_run=True, refresh=_is_refresh(refresh), executor=executor)
         self._extracted = resources + self._extracted
-        prepare = functools.partial(package.extract, packages=self._packages)
-        with self._running(prepare, dry_run=True, refresh=_is_refresh(refresh), executor=executor) as run:
+        with self._running(options, functools.partial(package.extract, packages=self._packages)) as run:
             run.load(resources)
             for table in run.info.tables.values():
                 table.status = "extracted" if table.status == "checked" else table.status
@@ -160,26 +151,16 @@ class Pipeline:
         """For dlt scripts. `extract` has done this step already."""
 
     def load(self, source: Any = None) -> LoadInfo:
-        """Commit the pending packages. In a new process, one with `add_check` functions needs its `source`."""
-        originals = [*(self._resources(source, None) if source is not None else ()), *self._extracted]
-        info = None
+        """Commit the pending packages. In a new process, one with an `add_check` needs its `source`."""
+        originals = [*(self._resources(source) if source is not None else ()), *self._extracted]
+        tables: dict[str, TableInfo] = {}
         for packages in package.pending(self._packages) or [[]]:
-            first = packages[0] if packages else None
-            with self._running(
-                load_id=first and first.load_id, refresh=bool(first and first.facts["refresh"])
-            ) as run:
-                read_at = {name: saved.read_at for name, saved in run.states.items()}
-                current = [p for p in packages if not p.is_outdated(run.store, read_at.get(p.table))]
-                run.load([waiting.resource(originals) for waiting in current])
-                # Rows that failed a check are read again by the next run, since no mark has moved.
-                for waiting in packages:
-                    if not isinstance(run.errors.get(waiting.table), DestinationError):
-                        package.remove(waiting.folder)
-            run.info.tables = {**(info.tables if info else {}), **run.info.tables}
-            info = run.info
+            options = Options(refresh=any(waiting.facts["refresh"] for waiting in packages))
+            with self._running(options, load_id=packages[0].load_id if packages else None) as run:
+                package.commit(run, packages, originals)
+            run.info.tables = tables = tables | run.info.tables
         self._extracted = []
-        assert info
-        return info
+        return run.info
 
     def drop_pending_packages(self) -> None:
         for packages in package.pending(self._packages):
@@ -203,30 +184,26 @@ class Pipeline:
                 load, repair=repair, keys_only=keys_only, allow_empty=allow_empty
             )
 
-        with self._running(compare, dry_run=not repair) as run:
-            run.load(self._resources(source, None))
+        with self._running(Options(dry_run=not repair), compare) as run:
+            run.load(self._resources(source))
         return reconcile.Reconciliation(found, run.info if repair else None)
 
     def replay_quarantine(self, source: Any) -> LoadInfo:
         """Judge the quarantined rows again under the source's checks, and load those that pass now."""
-        with self._running(replay.replay) as run:
-            tables = self.by_table(source, run.states)
-            present = run.store.tables()
-            run.load(
-                [
-                    r
-                    for name, r in tables.items()
-                    if name in run.states
-                    and {name.lower(), name.lower() + quarantine.SUFFIX} <= present.keys()
-                ]
-            )
+        with self._running(Options(), replay.replay) as run:
+            present = run.store.tables().keys()
+            kept = {
+                name for name in run.states if {name.lower(), name.lower() + quarantine.SUFFIX} <= present
+            }
+            run.load([each for name, each in self.by_table(source, run.states).items() if name in kept])
         return run.info
 
     def drop(self, *tables: str) -> list[str]:
         """Drop these tables, or all that the pipeline loaded, with their quarantine and marks."""
-        with self._running(is_reported=False) as run:
-            for name in set(tables) - run.states.keys():
-                raise unknown("table", name, run.states, f"pipeline {self.pipeline_name}")
+        known = self.state["tables"]
+        for name in set(tables) - known.keys():
+            raise unknown("table", name, known, f"pipeline {self.pipeline_name}")
+        with self._running(Options()) as run:
             run.drop(dropped := list(tables or run.states))
         return dropped
 
@@ -251,7 +228,7 @@ class Pipeline:
 
     def by_table(self, source: Any, states: dict[str, TableState]) -> dict[str, Resource]:
         """The source's resources with their configured hints, by their tables' names in the destination."""
-        return table_names(self._resources(source, None), states, self._spell)
+        return table_names(self._resources(source), states, self._spell)
 
     @property
     def working_dir(self) -> Path:
@@ -261,40 +238,50 @@ class Pipeline:
     def _packages(self) -> Path:
         return self.working_dir / "packages"
 
-    def _resources(self, data: Any, table_name: str | None, **overrides: Any) -> list[Resource]:
+    def _resources(
+        self,
+        data: Any,
+        table_name: str | None = None,
+        write_disposition: WriteDisposition | None = None,
+        primary_key: str | Sequence[str] | None = None,
+        schema_contract: Contract | None = None,
+    ) -> list[Resource]:
+        """Copies, with the run's own hints and then the configured ones."""
         resources = [resource.copy() for resource in gather(data, table_name)]
         if table_name and len(resources) > 1:
-            raise ConfigError(
-                "table_name names one table, but there are several. Use .with_name(...) on each."
-            )
+            raise ConfigError("table_name names one table, but there are several. Use with_name on each.")
         for resource in resources:
-            hints = resource.hints.updated(table_name=table_name, **overrides)
-            resource.hints = within_interval(hints.configured(self.config, resource.feed.origin.table))
+            resource.apply_hints(
+                table_name,
+                write_disposition=write_disposition,
+                primary_key=primary_key,
+                schema_contract=schema_contract,
+            )
+            hints = resource.hints.configured(self.config, resource.feed.origin.table)
+            resource.hints = within_interval(hints)
         return resources
 
     @contextmanager
     def _running(
         self,
+        options: Options,
         prepare: Callable[[TableLoad], None] = TableLoad.prepare,
         *,
         load_id: str | None = None,
-        atomic: bool = False,
-        dry_run: bool = False,
-        is_reported: bool = True,
-        **options: Any,
     ) -> Iterator[Run]:
         started, now = time.monotonic(), dt.datetime.now(dt.timezone.utc)
         load_id = load_id or f"{now:%Y%m%dT%H%M%S.%f}-{uuid.uuid4().hex[:6]}"
         info = LoadInfo(self.pipeline_name, self.dataset_name, "the destination", load_id, now)
-        options["source_moved"] = options.get("source_moved") or self.config.value(
-            "source_moved", kind=flag, default=False
-        )
+        if self.config.value("source_moved", kind=flag, default=False):
+            options = replace(options, source_moved=True)
         try:
-            with self.open(write=not dry_run) as store, closing(progress.choose(self.progress)) as shown:
+            with (
+                closing(progress.choose(self.progress)) as shown,
+                self.open(write=not options.dry_run) as store,
+            ):
                 info.destination = store.location
-                context = Context(store, self.config, info, shown, self._spell, self.working_dir, **options)
-                run = Run(context, prepare, atomic=atomic, dry_run=dry_run)
-                yield run
+                context = Context(store, self.config, options, info, shown, self._spell, self.working_dir)
+                yield (run := Run(context, prepare))
             run.raise_errors()
         except SqlSourceError as error:
             error.info, info.error = info, None if any(t.error for t in info.tables.values()) else str(error)
@@ -304,37 +291,12 @@ class Pipeline:
             raise
         finally:
             info.seconds = time.monotonic() - started
-            if is_reported and not dry_run and (info.tables or info.error):
+            if not options.dry_run and (info.tables or info.error):
                 archive.save_run(self.config, info)
                 slack.notify_run(self.config, info)
 
 
 pipeline = Pipeline  # as dlt scripts spell it
-
-
-def gather(data: Any, table_name: str | None) -> list[Resource]:
-    def resources_of(item: Any) -> list[Resource] | None:
-        if isinstance(item, Source):
-            return list(item.resources.values())
-        return (
-            [item]
-            if isinstance(item, Resource)
-            else [item.as_resource()]
-            if hasattr(item, "as_resource")
-            else None
-        )
-
-    if (found := resources_of(data)) is not None:
-        return found
-    if isinstance(data, Iterable) and not (isinstance(data, str) or hasattr(data, "__arrow_c_stream__")):
-        data = list(data)
-        if not data or resources_of(data[0]) is not None:
-            return [resource for item in data for resource in gather(item, None)]
-    if not table_name:
-        raise ConfigError(
-            "Pass a source from sql_database() or a resource from sql_table(). Rows in memory need a table_name."
-        )
-    return [Resource(table_name, DataFeed(table_name, data))]
 
 
 def _is_refresh(refresh: str | bool | None) -> bool:

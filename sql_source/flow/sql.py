@@ -13,11 +13,11 @@ from sql_source.core.errors import ConfigError
 from sql_source.extract import catalog
 from sql_source.extract.database import Database
 from sql_source.extract.incremental import Incremental
-from sql_source.flow.feed import Origin
+from sql_source.flow.feeds.feed import Origin
+from sql_source.flow.feeds.reflection import Reflection
+from sql_source.flow.feeds.sql_feed import SqlFeed
 from sql_source.flow.hints import SECTION, Hints, WriteDisposition
-from sql_source.flow.reflection import Reflection
 from sql_source.flow.resource import Resource, Source
-from sql_source.flow.sql_feed import SqlFeed
 
 
 def sql_database(
@@ -144,7 +144,8 @@ def _feed(reflection: Reflection, name: str, query: Any) -> SqlFeed:
         return SqlFeed(
             database, Origin(database.address, "", name), lambda _: describe(database, name, query)
         )
-    origin = Origin(database.address, reflection.schema or "", name)
+    is_default = reflection.schema == database.dialect.default_schema
+    origin = Origin(database.address, "" if is_default else reflection.schema or "", name)
     select, expect = functools.partial(reflection.select, name), functools.partial(reflection.expect, name)
     return SqlFeed(database, origin, select, expect, reflection.forget)
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from sql_source.core import duck, types
 from sql_source.core.duck import quote
-from sql_source.core.errors import CheckFailed
 from sql_source.core.schema import Column
 
 
@@ -41,33 +40,6 @@ def reshaped(relation: str, has: Iterable[Column], wanted: Iterable[Column]) -> 
 
     select = ", ".join(f"{value(column)} AS {quote(column.name)}" for column in wanted)
     return f"(SELECT {select} FROM {relation})"
-
-
-def differences(
-    before: Sequence[Column], after: Sequence[Column], frozen: Iterable[str], keeps_rows: bool
-) -> list[str]:
-    """A sentence for each change to the schema. One of a `frozen` kind fails the load instead."""
-    old, new = ({column.name.lower(): column for column in side} for side in (before, after))
-    lack = " The rows loaded before this run have NULL in it, until they change or the table is refreshed."
-    stays = " It stays here, and is NULL in new rows."
-    changes = [
-        *(("columns", f"Column {c.name} is new.", lack) for name, c in new.items() if name not in old),
-        *(
-            ("columns", f"Column {c.name} has left the source.", stays)
-            for name, c in old.items()
-            if name not in new
-        ),
-        *(
-            ("data_type", f"Column {c.name} has changed from {old[name].type} to {c.type}.", "")
-            for name, c in new.items()
-            if name in old and old[name].type != c.type
-        ),
-    ]
-    if refused := [change for kind, change, _ in changes if kind in frozen]:
-        raise CheckFailed(
-            f"The schema is frozen. {' '.join(refused)} To accept it, run with schema_contract='evolve'."
-        )
-    return [change + (effect if keeps_rows else "") for _, change, effect in changes]
 
 
 def _holds(db: duck.Connection, type_: str, column: Column, rows: str) -> bool:

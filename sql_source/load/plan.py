@@ -21,8 +21,12 @@ class Plan:
     is_whole: bool = False  # every row of the source is here, so scd2 can close the others
     is_mapped: bool = False
     order: Sequence[tuple[str, bool]] = ()  # (column, descending), if the user asked for one
+    newest_first: bool = False  # that order goes against the cursor
     frozen: Sequence[str] = ()  # what the schema contract forbids: "tables", "columns", "data_type"
     validity: Sequence[str] = ()  # scd2's two columns
+    # Known once the rows are read:
+    source_columns: Sequence[str] = ()
+    altered: Sequence[str] = ()  # those of them that were changed or dropped on the way
 
     @property
     def merges(self) -> bool:
@@ -34,11 +38,6 @@ class Plan:
         if not (self.merges or (self.cursor and self.disposition == "append")):
             return ()
         return tuple(self.key or filter(None, [self.cursor]))
-
-    @property
-    def keeps_newer(self) -> bool:
-        """Whether a held row may be newer than the one read. Otherwise the source's row is the truth."""
-        return self.merges and (self.may_be_stale or not self.key_is_enforced)
 
     @property
     def key_and_cursor(self) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from sql_source.core.duck import literal, names
 from sql_source.core.schema import Column, TableSchema
-from sql_source.load import evolve, sets
+from sql_source.load import evolve, sets, versions
 from sql_source.load.plan import Plan
 from sql_source.load.stage import Stage
 from sql_source.load.store import Rows, Write
@@ -45,12 +45,22 @@ class Quarantine:
         stage, plan, columns = self._stage, self._plan, self._stage.user_columns
         if plan.key:
             keyed = with_keys(entries)
-            if plan.cursor and plan.keeps_newer:
-                stage.keep(sets.not_superseded(stage.name, keyed, plan.key, plan.cursor, plan.falling))
+            if plan.merges:
+                versions.drop_superseded(stage, plan, lambda: keyed)
             # Where a key has many rows, only a row with the same cursor is a correction.
             same_row = plan.key if plan.merges or plan.key_is_enforced else plan.key_and_cursor
             self.clear(sets.unlike(sets.among(keyed, stage.name, same_row), stage.name, columns))
+        elif self._cleared:  # all equal entries go, so their rows are judged again
+            entries = sets.without(entries, sets.together(*self._cleared), [c.name for c in columns])
         stage.keep(sets.surplus(stage.name, entries, columns if plan.key else steady, columns))
+
+    def keep_only(self, source: str) -> None:
+        """Clear the entries of rows that have left the source, so that no replay brings them back."""
+        if not (entries := self.entries()):
+            return
+        key, columns = self._plan.key, self._stage.user_columns
+        kept = with_keys(entries)
+        self.clear(sets.without(kept, source, key) if key else sets.surplus(kept, source, columns, columns))
 
     def release(self) -> None:
         """The stage holds the entries themselves, to be judged again."""

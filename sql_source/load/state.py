@@ -30,6 +30,16 @@ TABLE = TableSchema(
 
 
 @dataclass(frozen=True)
+class Shape:
+    """The columns at the last load."""
+
+    columns: dict[str, str]  # with the types that they arrived in
+    steady: list[str]  # those that every row was loaded with, in today's form. They tell a keyless row
+    from_source: list[str]  # all that the source has ever had
+    altered: list[str] | None = None  # those that maps have changed, or None if there are no maps
+
+
+@dataclass(frozen=True)
 class TableState:
     version: int = 0  # grows with each commit; 0 before the first
     origin: list[str] = field(default_factory=list)  # the source's address, schema and table
@@ -37,10 +47,10 @@ class TableState:
     is_named_by_hand: bool = False
     disposition: str = ""
     key: list[str] = field(default_factory=list)
+    cursor: str | None = None  # the column that tells the newer of two rows, if the table has one
     validity: list[str] = field(default_factory=list)  # scd2's two columns
     names: dict[str, str] = field(default_factory=dict)  # each column's name in the source -> its name here
-    columns: list[str] = field(default_factory=list)  # those that the source had at the last load
-    steady: list[str] = field(default_factory=list)  # those that every row was loaded with, in their form now
+    shape: Shape | None = None  # None while no row has shown which columns the maps leave
     progress: dict[str, Any] = field(default_factory=dict)  # the reader's marks
     checks: dict[str, Any] = field(default_factory=dict)  # the checks' memory
     read_at: dt.datetime | None = None
@@ -62,7 +72,22 @@ def read(store: Store, pipeline: str) -> dict[str, TableState]:
             )
         mine = f"pipeline_name = {duck.literal(pipeline)}"
         rows = db.execute(f"SELECT table_name, version, state FROM {relation} WHERE {mine}").fetchall()
-    return {table: TableState(version=version, **tagged.loads(text)) for table, version, text in rows}
+    return {table: _parse(version, text) for table, version, text in rows}
+
+
+def validity(store: Store, table: str) -> list[str]:
+    """A table's scd2 columns, whichever pipeline loads it."""
+    if TABLE.name not in store.tables():
+        return []
+    with store.cursor() as db:
+        its = f"table_name = {duck.literal(table)}"
+        query = f"SELECT version, state FROM {store.relation(TABLE.name)} WHERE {its}"
+        return max((_parse(*row).validity for row in duck.rows(db, query)), default=[])
+
+
+def _parse(version: int, text: str) -> TableState:
+    fields = tagged.loads(text)
+    return TableState(version, **{**fields, "shape": fields["shape"] and Shape(**fields["shape"])})
 
 
 def verify(db: duck.Connection, relation: str | None, guard: Guard) -> None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from sql_source.core import duck
-from sql_source.core.chunk import ORIGIN, POSITION
+from sql_source.core.chunk import ORIGIN, POSITION, UNFIT
 from sql_source.core.duck import names, quote
 from sql_source.core.errors import CheckFailed
 from sql_source.core.info import count
-from sql_source.load import unfit
+from sql_source.load import sets
 from sql_source.load.plan import Plan
 from sql_source.load.stage import Stage
 
@@ -18,17 +20,44 @@ def settle(stage: Stage, plan: Plan) -> list[str]:
     is_needed = plan.key and stage.rows and (plan.merges or could_clash)
     if not (is_needed and _count_repeated_keys(stage, plan) and plan.merges):
         return []
-    lacks_key = unfit.in_key(stage, plan)
-    by_key = f"PARTITION BY {names(plan.key)}, {lacks_key}"
-    newest = f"{quote(plan.cursor)} {'ASC' if plan.falling else 'DESC'} NULLS LAST" if plan.cursor else "1"
+    keyless, newest = lacks_key(stage, plan), newest_first(plan)
+    by_key = f"PARTITION BY {names(plan.key)}, {keyless}"
     # With a cursor that is gone or is text, the source sent the rows in its order.
     tied = 0 if plan.rereads and not plan.cursor else _count_ties(stage, plan, f"{by_key} ORDER BY {newest}")
-    last_read = f", {quote(POSITION.name)} DESC" if stage.has(POSITION) else ""
+    last_read = (
+        f", {quote(POSITION.name)} {'ASC' if plan.newest_first else 'DESC'}" if stage.has(POSITION) else ""
+    )
     place = f"row_number() OVER ({by_key} ORDER BY {newest}{last_read})"
-    stage.keep(f"(FROM {stage.name} QUALIFY {place} = 1 OR {lacks_key})")
+    stage.keep(f"(FROM {stage.name} QUALIFY {place} = 1 OR {keyless})")
     if not tied:
         return []
     return [f"For {count(tied, 'key')}, no cursor tells which row is the newest. The last one read is kept."]
+
+
+def drop_superseded(stage: Stage, plan: Plan, held: Callable[[], str]) -> None:
+    """Drop the staged rows of which a later version is held. Usually none is: the read would have it too."""
+    if plan.cursor and plan.may_be_stale:
+        stage.keep(sets.not_superseded(stage.name, held(), plan.key, plan.cursor, plan.falling))
+    elif plan.key_is_enforced or plan.is_whole:
+        return
+    elif plan.may_be_stale and plan.rereads:  # a backfill that cannot tell which is later
+        stage.keep(sets.without(stage.name, held(), plan.key))
+    elif plan.cursor:  # a version with no cursor is read on every run, long after the later one
+        cursor = quote(plan.cursor)
+        if duck.count(stage.db, undated := f"(FROM {stage.name} WHERE {cursor} ISNULL)"):
+            first = sets.without(undated, f"(FROM {held()} WHERE {cursor} NOTNULL)", plan.key)
+            stage.keep(sets.together(f"(FROM {stage.name} WHERE {cursor} NOTNULL)", first))
+
+
+def newest_first(plan: Plan) -> str:
+    return f"{quote(plan.cursor)} {'ASC' if plan.falling else 'DESC'} NULLS LAST" if plan.cursor else "1"
+
+
+def lacks_key(stage: Stage, plan: Plan) -> str:
+    """The condition that part of a staged row's key is unfit."""
+    if not stage.has(UNFIT):
+        return "false"
+    return f"coalesce(list_has_any(json_keys({quote(UNFIT.name)}), {duck.literal(plan.key)}), false)"
 
 
 def _count_repeated_keys(stage: Stage, plan: Plan) -> int:
@@ -40,7 +69,7 @@ def _count_repeated_keys(stage: Stage, plan: Plan) -> int:
     else:
         is_clash = duck.literal(plan.key_is_enforced)
     repeated = f"""
-        SELECT {is_clash} AS is_clash FROM {stage.name} WHERE NOT {unfit.in_key(stage, plan)}
+        SELECT {is_clash} AS is_clash FROM {stage.name} WHERE NOT {lacks_key(stage, plan)}
         GROUP BY {names(plan.key)} HAVING count(*) > 1
     """
     ((keys, clashes),) = duck.rows(stage.db, f"SELECT count(*), count(*) FILTER (is_clash) FROM ({repeated})")
@@ -55,9 +84,9 @@ def _count_repeated_keys(stage: Stage, plan: Plan) -> int:
     return int(keys)
 
 
-def _count_ties(stage: Stage, plan: Plan, newest_first: str) -> int:
+def _count_ties(stage: Stage, plan: Plan, window: str) -> int:
     newest = f"""
         SELECT DISTINCT {names(column.name for column in stage.user_columns)} FROM {stage.name}
-        WHERE NOT {unfit.in_key(stage, plan)} QUALIFY rank() OVER ({newest_first}) = 1
+        WHERE NOT {lacks_key(stage, plan)} QUALIFY rank() OVER ({window}) = 1
     """
     return duck.count(stage.db, f"(SELECT 1 FROM ({newest}) GROUP BY {names(plan.key)} HAVING count(*) > 1)")

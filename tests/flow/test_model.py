@@ -94,7 +94,7 @@ class History(RuleBasedStateMachine):
     def fail(self, dry_run):
         before = self.copy()
         with pytest.raises(sql_source.CheckFailed):
-            self.pipeline.run(self.resource().expect_column_to_exist("absent"), dry_run=dry_run)
+            self.pipeline.run(self.resource().expect_table_row_count_to_equal(1000), dry_run=dry_run)
         assert self.copy() == before
 
     @rule(chunk_size=st.sampled_from([1, 2, 1000]), in_two_steps=st.booleans())

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from sql_source import SourceError
-from sql_source.flow import retry
+from sql_source.flow.feeds import retry
 from tests.flow.copies import copied, ids, load, pipeline, query, table
 from tests.flow.gates import gated, loading, numbers, slowed, until
 from tests.servers import PASSWORD, postgres_server, postgres_standby

@@ -10,7 +10,7 @@ from sql_source.core.errors import ConfigError
 from sql_source.explore.assets.base import Asset
 from sql_source.explore.assets.batch import Batch
 from sql_source.extract.files import SUFFIXES, File, FileSet, Folder, ReaderOptions
-from sql_source.flow.file_feed import FileFeed
+from sql_source.flow.feeds.file_feed import FileFeed
 from sql_source.flow.resource import Resource
 
 if TYPE_CHECKING:

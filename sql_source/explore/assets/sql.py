@@ -17,9 +17,9 @@ from sql_source.explore.sql_rows import SqlRows
 from sql_source.extract import catalog
 from sql_source.extract.reader import Reader
 from sql_source.extract.selection import Selection
+from sql_source.flow.feeds.sql_feed import SqlFeed
 from sql_source.flow.hints import Hints
 from sql_source.flow.resource import Resource
-from sql_source.flow.sql_feed import SqlFeed
 
 if TYPE_CHECKING:
     from sql_source.explore.datasources import SqlDatasource

@@ -44,6 +44,7 @@ _TYPES: dict[Any, str] = {
 
 class Dialect:
     default_port: int | None = None
+    default_schema: str | None = None
     own_types: Mapping[Any, str] = {}  # DuckDB's type for SQLAlchemy's classes, where it is not the usual one
     shares_snapshots = False
     indexes_row_comparisons = False  # whether `(a, b) > (1, 2)` can use an index

@@ -48,6 +48,12 @@ _PARTITIONS = """
         WHERE i.inhrelid = c.oid AND parent.relnamespace = c.relnamespace
     ) AND coalesce(n.nspname = CAST(:schema AS text), pg_table_is_visible(c.oid))
 """
+# A read of such a table includes its children's rows, among which its key may repeat.
+_INHERITED = """
+    SELECT c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.relkind = 'r' AND c.oid IN (SELECT inhparent FROM pg_inherits)
+    AND coalesce(n.nspname = CAST(:schema AS text), pg_table_is_visible(c.oid))
+"""
 # Before version 14, each range of pages would scan the whole table. 100 stands in until it is analysed.
 _PAGES = """
     SELECT pg_relation_size(oid) / CAST(current_setting('block_size') AS bigint),
@@ -60,6 +66,7 @@ _PAGES = """
 
 class Postgres(Dialect):
     default_port = 5432
+    default_schema = "public"
     own_types = _TYPES
     shares_snapshots = indexes_row_comparisons = True
 
@@ -101,7 +108,9 @@ class Postgres(Dialect):
 
     def reflect(self, connection: sa.Connection, metadata: sa.MetaData, names: list[str]) -> None:
         super().reflect(connection, metadata, names)
+        parents = set(connection.scalars(sa.text(_INHERITED), {"schema": metadata.schema}))
         for table in metadata.tables.values():
+            table.info["repeats_key"] = table.name in parents
             for column in table.columns:
                 if isinstance(column.type, pg.DOMAIN):
                     column.type = postgres_columns.base_type(

@@ -175,7 +175,7 @@ class Sqlite(Dialect):
 
     def is_missing(self, expression: Expression, column: Column) -> Expression:
         missing = super().is_missing(expression, column)
-        return missing | (raw(expression) == bound("")) if column.type in types.MOMENTS else missing
+        return missing | sqlite_times.is_no_time(raw(expression)) if column.type in types.MOMENTS else missing
 
     def date_part(self, part: str, expression: Expression, column: Column) -> Expression:
         return sa.func.sql_source_date_part(part, expression, type_=sa.BigInteger)

@@ -93,6 +93,12 @@ def convert(text: pa.Array, type_: str) -> pa.Array:
     return pa.array(counts, pa.int32() if type_ == "DATE" else pa.int64()).cast(target)
 
 
+def is_no_time(column: Expression) -> Expression:
+    """Text that spells no time, and sorts before recent ones. The rest of it sorts after them."""
+    is_unreadable: Expression = getattr(sa.func, FUNCTION)(column).is_(None)
+    return (column >= bound("")) & (column < bound("1970-")) & is_unreadable
+
+
 def condition(column: Expression, compare: Comparison, value: dt.date) -> Expression:
     """Compare instants, in ranges that an index serves. Only text within two days of the bound is parsed."""
     instant = nanoseconds(value.isoformat())

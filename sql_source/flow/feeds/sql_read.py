@@ -10,7 +10,7 @@ from sql_source.core.chunk import Chunk
 from sql_source.extract.cursor import Cursor
 from sql_source.extract.reader import Reader, empty
 from sql_source.extract.selection import Selection
-from sql_source.flow.maps import Mapper
+from sql_source.flow.feeds.maps import Mapper
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class SqlRead:
         if name in self.columns:
             return chunk
         columns = tuple(column for column in chunk.columns if column.name != name)
-        return replace(chunk, data=chunk.data.drop_columns(name), columns=columns, has_cursor=False)
+        return replace(chunk, data=chunk.data.drop_columns(name), columns=columns, altered=[name])
 
 
 def _at_least_one(chunks: Iterator[Chunk], rows: Selection) -> Iterator[Chunk]:

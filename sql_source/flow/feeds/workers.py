@@ -18,10 +18,10 @@ from sql_source.core.errors import ConfigError, DestinationError, SourceError, S
 from sql_source.extract.files import Folder
 from sql_source.extract.pieces import Boundary, Cutter
 from sql_source.extract.sizing import TooNarrow
-from sql_source.flow import parts
+from sql_source.flow.feeds import parts
+from sql_source.flow.feeds.screening import EarlyScreen, Screened
+from sql_source.flow.feeds.sql_read import SqlRead
 from sql_source.flow.hints import SECTION
-from sql_source.flow.screening import EarlyScreen, Screened
-from sql_source.flow.sql_read import SqlRead
 
 _SHARED_FOLDER = f"{'.'.join(SECTION)}.shared_folder"
 

@@ -12,8 +12,8 @@ from sql_source.core.chunk import Chunk
 from sql_source.core.errors import ConfigError
 from sql_source.core.schema import Column, TableSchema
 from sql_source.extract import fit, objects
-from sql_source.flow.feed import Feed, Origin, Reading, Request
-from sql_source.flow.maps import Mapper, to_table
+from sql_source.flow.feeds.feed import Feed, Origin, Reading, Request
+from sql_source.flow.feeds.maps import Mapper, to_table
 
 
 class DataFeed(Feed):

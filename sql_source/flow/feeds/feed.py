@@ -16,8 +16,8 @@ from sql_source.core.chunk import Chunk
 from sql_source.core.config import Config
 from sql_source.core.errors import ConfigError
 from sql_source.core.schema import TableSchema
+from sql_source.flow.feeds.screening import EarlyScreen
 from sql_source.flow.hints import Hints
-from sql_source.flow.screening import EarlyScreen
 from sql_source.load.plan import Plan
 
 Progress = dict[str, Any]  # how far a feed has got. It is stored with the table, through `core.tagged`

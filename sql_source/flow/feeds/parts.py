@@ -31,7 +31,7 @@ def write(folder: Path | str, chunk: Chunk, filesystem: fs.FileSystem | None = N
     import pyarrow.parquet as pq
 
     arrays = [_viewed(column, _INTERVAL, _INTERVAL_BYTES) for column in chunk.data.columns]
-    facts = [list(map(astuple, chunk.columns)), chunk.rows_read, chunk.mark, chunk.has_cursor]
+    facts = [list(map(astuple, chunk.columns)), chunk.rows_read, chunk.mark, chunk.altered]
     table = pa.Table.from_arrays(
         arrays, chunk.data.column_names, metadata={"sql_source": tagged.dumps(facts)}
     )

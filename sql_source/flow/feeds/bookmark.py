@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from sql_source.extract.pieces import Boundary
-from sql_source.flow import parts
+from sql_source.flow.feeds import parts
 
 _KEPT_FOR_SECONDS = 86_400  # older pieces would make a stale copy
 

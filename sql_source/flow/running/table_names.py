@@ -22,7 +22,11 @@ def table_names(
         if resource.hints.table_name:
             chosen[place] = _allowed(spell(resource.hints.table_name))
     taken = {name.lower() for name in (*states, *chosen.values())}
-    loaded = {tuple(state.origin[1:]): name for name, state in states.items() if not state.is_named_by_hand}
+    addresses = {resource.feed.origin.address for resource in resources}
+    loaded: dict[tuple[str, ...], dict[str, str]] = {}
+    for table, state in states.items():
+        if not state.is_named_by_hand:
+            loaded.setdefault(tuple(state.origin[1:]), {})[state.origin[0]] = table
     schemas: dict[str, set[str]] = {}
     for schema, table in loaded:
         schemas.setdefault(table, set()).add(schema)
@@ -33,12 +37,13 @@ def table_names(
         return spell(table) != table, schema, table
 
     for place in sorted(set(range(len(resources))) - chosen.keys(), key=claim):
-        _, schema, table = resources[place].feed.origin
+        address, schema, table = resources[place].feed.origin
         plain = _allowed(spell(table))
         qualified = f"{spell(schema)}__{plain}" if schema else plain
-        if (schema, table) in loaded:
-            chosen[place] = loaded[schema, table]
-        elif plain in states and states[plain].origin[1:] == [schema, table]:
+        earlier = loaded.get((schema, table), {})
+        if name := earlier.get(address) or next((n for a, n in earlier.items() if a not in addresses), None):
+            chosen[place] = name  # from another address, it is refused unless the source has moved
+        elif plain in states and states[plain].origin == [address, schema, table]:
             chosen[place] = plain
         else:
             has_namesake = plain.lower() in taken and any(other != schema for other in schemas.get(table, ()))

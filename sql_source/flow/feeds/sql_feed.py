@@ -16,12 +16,12 @@ from sql_source.extract.cursor import Cursor
 from sql_source.extract.database import Database
 from sql_source.extract.reader import Reader, empty
 from sql_source.extract.selection import Selection
-from sql_source.flow.bookmark import behaviour
-from sql_source.flow.course import Course
-from sql_source.flow.feed import Feed, Origin, Progress, Reading, Request
+from sql_source.flow.feeds.bookmark import behaviour
+from sql_source.flow.feeds.course import Course
+from sql_source.flow.feeds.feed import Feed, Origin, Progress, Reading, Request
+from sql_source.flow.feeds.maps import Mapper
+from sql_source.flow.feeds.sql_read import SqlRead
 from sql_source.flow.hints import SECTION, Hints
-from sql_source.flow.maps import Mapper
-from sql_source.flow.sql_read import SqlRead
 from sql_source.load.plan import Plan
 
 
@@ -101,9 +101,10 @@ class SqlFeed(Feed):
             hints.incremental, self.database, self._reader.sized(table, unsized), saved.get("cursor", {})
         )
         has_versions = plan.merges and not plan.key_is_enforced
-        rows = cursor.narrow(
-            hints.limit, in_order=has_versions and (plan.is_mapped or not cursor.is_ordered_here)
+        can_compare = (
+            cursor.is_ordered_here and plan.cursor in hints.chosen(table.schema) and not plan.is_mapped
         )
+        rows = cursor.narrow(hints.limit, in_order=has_versions and not can_compare)
         return replace(rows, schema=table.schema), cursor
 
 

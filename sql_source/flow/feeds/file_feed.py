@@ -11,9 +11,9 @@ from sql_source.core.chunk import Chunk
 from sql_source.core.errors import ConfigError
 from sql_source.extract.files import File, FileSet, Folder, guessed
 from sql_source.extract.reader import empty
-from sql_source.flow.feed import Feed, Origin, Progress, Reading, Request
+from sql_source.flow.feeds.feed import Feed, Origin, Progress, Reading, Request
+from sql_source.flow.feeds.maps import Mapper
 from sql_source.flow.hints import Hints
-from sql_source.flow.maps import Mapper
 from sql_source.load.plan import Disposition
 
 # S3 keeps times to the second, by its own clock, so a file this young may change and look the same.

@@ -24,16 +24,16 @@ from sql_source.core.chunk import Chunk
 from sql_source.core.errors import ConfigError, SourceError
 from sql_source.extract.database import Cancelled, Database
 from sql_source.extract.files import Folder
-from sql_source.extract.pieces import Boundary, Cutter
+from sql_source.extract.pieces import Boundary, ByKey, Cutter
 from sql_source.extract.selection import Selection
 from sql_source.extract.sizing import TooNarrow
-from sql_source.flow import parts
-from sql_source.flow.bookmark import Bookmark, claimed, part_name
-from sql_source.flow.feed import ReadAgain, Request
+from sql_source.flow.feeds import parts
+from sql_source.flow.feeds.bookmark import Bookmark, claimed, part_name
+from sql_source.flow.feeds.feed import ReadAgain, Request
+from sql_source.flow.feeds.retry import Retries
+from sql_source.flow.feeds.sql_read import SqlRead
+from sql_source.flow.feeds.workers import Job, Workers
 from sql_source.flow.hints import SECTION
-from sql_source.flow.retry import Retries
-from sql_source.flow.sql_read import SqlRead
-from sql_source.flow.workers import Job, Workers
 
 T = TypeVar("T")
 
@@ -109,13 +109,19 @@ class Piecewise:
                     for part, name in zip(written, names, strict=True):
                         workers.fetch(part, self.folder / name)
                     bookmark.last, bookmark.parts = last, bookmark.parts + len(names)
-                    if not snapshot:
-                        bookmark.save(self.folder)
                     for part, name in zip(written, names, strict=True):
                         chunk = parts.read(self.folder, name)
                         if snapshot:  # it ends with this process, so nothing could resume from here
                             (self.folder / name).unlink()
+                        elif part is written[0] and self._shows_key(chunk):
+                            bookmark.save(self.folder)
                         yield replace(chunk, screened=part.screened)
+
+    def _shows_key(self, chunk: Chunk) -> bool:
+        """A bookmark holds a key as the source has it, so one that is masked or left out is not saved."""
+        key = {column.name for column in self.cutter.key} if isinstance(self.cutter, ByKey) else set()
+        is_known = len(chunk.data) or not self.read.mapper.plan.is_mapped
+        return bool(is_known) and key <= {*chunk.data.column_names} - {*chunk.altered}
 
     def _walk(
         self, start: Callable[[Boundary, Boundary], Callable[[], T]], after: Boundary = None, at_once: int = 1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime as dt
 import shutil
 from collections.abc import Generator, Iterable
 from contextlib import closing
@@ -10,18 +9,24 @@ from dataclasses import asdict, astuple, replace
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from sql_source.checks import Suite
 from sql_source.core import duck, naming
 from sql_source.core.chunk import Chunk
-from sql_source.core.errors import ConfigError
+from sql_source.core.errors import ConfigError, DestinationError
 from sql_source.core.schema import Column, TableSchema
-from sql_source.flow import parts
-from sql_source.flow.feed import Feed, Origin, Reading, Request
+from sql_source.flow import last_run
+from sql_source.flow.feeds import parts
+from sql_source.flow.feeds.feed import Feed, Origin, Reading, Request
 from sql_source.flow.hints import Hints
 from sql_source.flow.resource import Resource
-from sql_source.flow.table_load import TableLoad
+from sql_source.flow.running.context import Context
+from sql_source.flow.running.run import Run
+from sql_source.flow.running.table_load import TableLoad
 from sql_source.load import journal
 from sql_source.load.plan import Plan
+from sql_source.load.state import TableState
 from sql_source.load.store import Store
 
 
@@ -29,8 +34,7 @@ def extract(load: TableLoad, packages: Path) -> None:
     """Prepare a load, keeping a copy of its rows. They become a package only if they pass the checks."""
     folder = packages / load.context.info.load_id / naming.file_name(load.name)
     resource, recorder = load.resource, _Recorder(load.resource.feed, folder)
-    load.resource = resource.copy()
-    load.resource.feed = recorder
+    load.resource = resource.with_feed(recorder)
     try:
         load.prepare()
     except BaseException:
@@ -49,13 +53,24 @@ def extract(load: TableLoad, packages: Path) -> None:
         "plan": asdict(reading.plan),
         "suite": resource.suite.to_json_dict(),
         "has_hooks": bool(resource.hooks),
-        "refresh": load.context.refresh,
-        "continues": recorder.continues,
+        "refresh": load.context.options.refresh,
+        "destination": last_run.portable(load.context.config, load.context.store.location),
+        "continues": recorder.continues and load.state.version,  # the state that its rows add to
         "progress": load.next_state.progress,
         "read_at": reading.read_at,
         "parts": recorder.parts,
     }
     parts.write_manifest(folder, manifest)
+
+
+def commit(run: Run, packages: list[Package], originals: list[Resource]) -> None:
+    packages = [package for package in packages if package.is_for(run.context)]
+    current = [p for p in packages if not p.is_outdated(run.store, run.states.get(p.table, TableState()))]
+    run.load([package.resource(originals) for package in current])
+    # Rows that failed a check are read again by the next run, since no mark has moved.
+    for package in packages:
+        if not isinstance(run.errors.get(package.table), DestinationError):
+            remove(package.folder)
 
 
 def pending(packages: Path) -> list[list[Package]]:
@@ -101,10 +116,16 @@ class Package(Feed):
             resource.add_suite(Suite.load(self.facts["suite"]))
         return resource
 
-    def is_outdated(self, store: Store, read_at: dt.datetime | None) -> bool:
+    def is_for(self, context: Context) -> bool:
+        """Two destinations may share a pipeline's name, such as one for tests and the real one."""
+        return bool(self.facts["destination"] == last_run.portable(context.config, context.store.location))
+
+    def is_outdated(self, store: Store, saved: TableState) -> bool:
         """Whether it is committed already, was overtaken by a later read, or adds to rows that are gone."""
         plan, tables = Plan(**self.facts["plan"]), store.tables()
         with store.cursor() as db:
+            if self.facts["continues"] > saved.version:
+                return True
             if self.facts["continues"] and (
                 self.table.lower() not in tables or store.is_empty(db, self.table)
             ):
@@ -116,7 +137,7 @@ class Package(Feed):
             ):
                 return True
         only_adds = plan.may_be_stale or (plan.disposition == "append" and not plan.rereads)
-        return not only_adds and read_at is not None and read_at > self.facts["read_at"]
+        return not only_adds and saved.read_at is not None and saved.read_at > self.facts["read_at"]
 
     def open(self, request: Request) -> Reading:
         facts, plan = self.facts, Plan(**self.facts["plan"])
@@ -130,7 +151,9 @@ class _Recorder(Feed):
     def __init__(self, feed: Feed, folder: Path) -> None:
         self.origin, self._feed, self._folder = feed.origin, feed, folder
         self.parts: list[str] = []
-        self.query = feed.query  # type: ignore[method-assign]
+
+    def query(self, sql: str) -> pa.Table:
+        return self._feed.query(sql)
 
     def open(self, request: Request) -> Reading:
         shutil.rmtree(self._folder, ignore_errors=True)

@@ -9,9 +9,11 @@ from sql_source.core import duck
 from sql_source.core.errors import ConfigError, SourceError
 from sql_source.core.info import LoadInfo, align
 from sql_source.extract import objects
-from sql_source.flow.feed import Request
-from sql_source.flow.table_load import TableLoad
-from sql_source.load import quarantine, sets
+from sql_source.flow.feeds.feed import Request
+from sql_source.flow.hints import Hints
+from sql_source.flow.running.intake import Intake
+from sql_source.flow.running.table_load import TableLoad
+from sql_source.load import sets
 from sql_source.load.change import Change
 from sql_source.load.plan import Plan
 
@@ -62,9 +64,11 @@ def reconcile(load: TableLoad, *, repair: bool, keys_only: bool, allow_empty: bo
             "This table is not loaded yet, so there is nothing to compare. Run the pipeline first."
         )
     extents = {"extents": load.state.progress.get("extents", {})}
-    request = Request(replace(load.resource.hints, limit=None), load.context.config, extents)
+    request = Request(_as_loaded(load), load.context.config, extents)
     everything = _read_beyond_range(load, request)
-    _, change = load.read(replace(request, keys_only=keys_only and not repair), _as_repair)
+    intake, change = load.read(
+        replace(request, keys_only=keys_only and not repair), _as_repair if repair else _as_look
+    )
     stage, everything = change.stage, everything or change.stage.name
     differences = _differences(change, everything, keys_only)
     found: dict[str, Any] = {}
@@ -76,7 +80,7 @@ def reconcile(load: TableLoad, *, repair: bool, keys_only: bool, allow_empty: bo
             raise SourceError(
                 "The source has no rows, so a repair would empty the table. allow_empty=True lets it."
             )
-        _repair(load, change, differences["extra"], everything)
+        _repair(load, intake, change, differences["extra"], everything)
     return Difference(**found)
 
 
@@ -88,7 +92,9 @@ def _read_beyond_range(load: TableLoad, request: Request) -> str | None:
     if unbounded == cursor:
         return None
     hints = replace(request.hints, incremental=unbounded)
-    return load.read(replace(request, hints=hints, keys_only=True), _as_repair)[1].stage.name
+    return load.read(replace(request, hints=hints, keys_only=hints.write_disposition != "replace"), _as_look)[
+        1
+    ].stage.name
 
 
 def _differences(change: Change, everything: str, keys_only: bool) -> dict[str, str]:
@@ -106,29 +112,49 @@ def _differences(change: Change, everything: str, keys_only: bool) -> dict[str, 
     }
 
 
-def _repair(load: TableLoad, change: Change, extra: str, everything: str) -> None:
+def _repair(load: TableLoad, intake: Intake, change: Change, extra: str, everything: str) -> None:
     plan = change.plan
     change.remove(extra)
-    if kept := change.quarantine.entries():  # rows that have left the source must not come back in a replay
-        gone = sets.without(quarantine.with_keys(kept), everything, plan.key or change.schema.names)
-        change.quarantine.clear(gone)
-    if load.state.disposition == "append" and plan.key:
-        # An appended table keeps a key's versions. Only the one with the same cursor is written over.
-        change.plan = replace(plan, key=plan.key_and_cursor)
-    load.judge(change)
-    load.next_state = load.remembered(change)
+    change.quarantine.keep_only(everything)
+    if plan.disposition == "append":
+        # An appended table keeps a key's versions. Only one with the same cursor is written over.
+        if plan.key_is_enforced and plan.cursor:
+            change.overwrite_on(plan.key_and_cursor)
+        else:
+            change.plan = replace(plan, cursor=None)
+    load.judge(intake, change)
+    load.next_state = replace(load.next_state, read_at=intake.reading.read_at)
+
+
+def _as_loaded(load: TableLoad) -> Hints:
+    """The resource's hints, with the key and disposition that a run was given in their place."""
+    hints, state = replace(load.resource.hints, limit=None), load.state
+    if hints.write_disposition is None and state.validity:
+        scd2 = {"strategy": "scd2", "validity_column_names": state.validity}
+        hints = replace(hints, write_disposition=scd2)
+    if hints.primary_key is None and state.disposition != "replace":
+        source_names = {ours: source for source, ours in state.names.items()}
+        hints = replace(
+            hints, primary_key=[source_names[name] for name in state.key] if state.version else None
+        )
+    return hints.updated(write_disposition=hints.write_disposition or state.disposition or None)
 
 
 def _as_repair(plan: Plan) -> Plan:
     """Whatever the usual disposition, a repair writes only what differs."""
-    plan = replace(plan, rereads=True, may_be_stale=False, is_whole=False)
-    if plan.merges:
+    plan = replace(plan, rereads=True, may_be_stale=False, is_whole=plan.disposition != "scd2")
+    if plan.disposition != "replace":
         return plan
     return (
         replace(plan, disposition="merge")
         if plan.key_is_enforced
         else replace(plan, disposition="append", key=())
     )
+
+
+def _as_look(plan: Plan) -> Plan:
+    """A comparison changes no schema, and may have read only some columns."""
+    return replace(_as_repair(plan), frozen=())
 
 
 def _first_rows(db: duck.Connection, table: str) -> list[dict[str, Any]]:

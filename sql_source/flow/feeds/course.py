@@ -14,13 +14,13 @@ from sql_source.extract.database import Cancelled, Database, Interrupted
 from sql_source.extract.pieces import ByKey, ByPage, Cutter
 from sql_source.extract.selection import Selection
 from sql_source.extract.sizing import TooNarrow
-from sql_source.flow.bookmark import Bookmark
-from sql_source.flow.feed import ReadAgain, Request
+from sql_source.flow.feeds.bookmark import Bookmark
+from sql_source.flow.feeds.feed import ReadAgain, Request
+from sql_source.flow.feeds.sql_read import SqlRead
 from sql_source.flow.hints import SECTION
-from sql_source.flow.sql_read import SqlRead
 
 if TYPE_CHECKING:
-    from sql_source.flow.piecewise import Piecewise
+    from sql_source.flow.feeds.piecewise import Piecewise
 
 log = logging.getLogger("sql_source")
 
@@ -53,7 +53,7 @@ class Course:
         smallest = 1 if self.is_too_long else min(_SMALLEST_SHARE, request.hints.chunk_size)
         if not (size := size or _fair_size(database, cutter, smallest)):
             return None
-        from sql_source.flow.piecewise import Piecewise  # most runs never need it
+        from sql_source.flow.feeds.piecewise import Piecewise  # most runs never need it
 
         may_share = bool(request.executor) and not (earlier or self.snapshot_is_lost)
         is_shared = cutter.needs_snapshot or (may_share and database.dialect.shares_snapshots)
