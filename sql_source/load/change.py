@@ -92,7 +92,7 @@ class Change:
         return sets.together(*filter(None, (self.stage.name, self.held())))
 
     def writes(self, load_id: str, now: dt.datetime) -> list[Write]:
-        table = TableSchema(self.table, self._after, tuple(self.plan.key))
+        table = TableSchema(self.table, self._after, self.plan.lookup)
         writes = self._history(table, now) if self.plan.disposition == "scd2" else self._rows(table)
         return writes + self.unfit.writes(load_id) + self.quarantine.writes(load_id)
 

@@ -105,6 +105,13 @@ class MySqlWriter(Writer):
                     )
                 self.run(statement)
 
+    def create_keys(self, columns: Sequence[Carried]) -> str:
+        """Without an index here, a planner that takes a fresh table for empty compares every pair."""
+        name, index = self.store.quote(self.store.scratch()), ", ".join(self.index_parts(columns).values())
+        listed = ", ".join(map(self.definition, columns))
+        self.run(f"CREATE TEMPORARY TABLE {name} ({listed}, KEY ({index})) {self.table_options}")
+        return name
+
     def delete_keys(self, target: str, keys: str, equal: Sequence[Carried], null: Sequence[Carried]) -> None:
         self.run(f"DELETE t FROM {keys} m JOIN {target} t ON {self.match('t', equal, null)}")
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Generator, Iterator, Sequence
+import threading
+from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
 
@@ -14,13 +16,16 @@ from sql_source.core import duck, threads, types
 from sql_source.core.errors import ConfigError
 from sql_source.core.schema import Column
 from sql_source.load import state
+from sql_source.load.store import STAGE_PREFIX
 from sql_source.stores import lending
 from sql_source.stores.capacity import NUL, Capacity, Lack
 from sql_source.stores.carriers import Carried
 from sql_source.stores.server import run
 from sql_source.stores.sql_store import SqlStore
-from sql_source.stores.writer import Writer
+from sql_source.stores.writer import Job, Writer
 
+_MANY_ROWS = 200_000
+_STREAMS = 3
 _ITEMS = {
     **{
         name: name
@@ -46,17 +51,37 @@ _CAPACITY = Capacity(
 
 
 class PostgresWriter(Writer):
+    def build(self, target: str, job: Job) -> None:
+        """One COPY keeps one of the server's cores busy, so several fill a large new table, aside."""
+        store, (write, *others) = self.store, job.edit.writes
+        with store.cursor() as db:
+            is_large = write.insert and duck.count(db, write.insert.relation) >= _MANY_ROWS
+        if job.kept or others or not (write.insert and is_large):
+            super().build(target, job)
+            return
+        aside, columns = store.label(store.scratch()), job.new.pick(write.insert.columns)
+        rows = self.checked(job.new.name, columns, write.insert.relation)
+        with store.writing() as connection:
+            PostgresWriter(store, connection).create(aside, job.new.columns)
+
+        def copy() -> None:
+            with store.writing() as connection, closing(blocks):  # the first to fail stops the others
+                PostgresWriter(store, connection)._copy(aside, columns, blocks)
+
+        with ThreadPoolExecutor(_STREAMS) as pool, closing(_Blocks(self._csv(columns, rows))) as blocks:
+            for stream in [pool.submit(copy) for _ in range(_STREAMS)]:
+                stream.result()
+        self.run(f"ALTER TABLE {aside} RENAME TO {store.quote(job.new.name)}")
+
+    def record(self, jobs: Sequence[Job]) -> None:
+        super().record(jobs)
+        for name in self.store.catalog.names(self.connection):
+            if name.startswith(STAGE_PREFIX):  # left aside by a commit that failed
+                self.run(f"DROP TABLE {self.store.label(name)}")
+
     def insert(self, target: str, columns: Sequence[Carried], rows: str) -> None:
-        statement = f"COPY {target} ({self.names(columns)}) FROM STDIN (FORMAT csv, ENCODING 'UTF8')"
-        driver: Any = self.connection.connection.driver_connection
-        csv = self._csv(f"SELECT {', '.join(map(_spelled, columns))} FROM {rows}")
-        with closing(threads.prefetched(csv, lambda: None)) as blocks, driver.cursor() as cursor:
-            if self.connection.dialect.driver == "psycopg2":
-                _Blocks(blocks).copy(cursor, statement)
-                return
-            with cursor.copy(statement) as copy:
-                for block in blocks:
-                    copy.write(block)
+        with closing(_Blocks(self._csv(columns, rows))) as blocks:
+            self._copy(target, columns, blocks)
 
     def checked(self, table: str, columns: Sequence[Carried], rows: str) -> str:
         texts = [duck.quote(column.name) for column in columns if column.type == "VARCHAR"]
@@ -78,7 +103,22 @@ class PostgresWriter(Writer):
     def analyze(self, target: str) -> None:
         self.run(f"ANALYZE {target}")
 
-    def _csv(self, query: str) -> Generator[bytes, None, None]:
+    def _copy(self, target: str, columns: Sequence[Carried], blocks: _Blocks) -> None:
+        statement = f"COPY {target} ({self.names(columns)}) FROM STDIN (FORMAT csv, ENCODING 'UTF8')"
+        driver: Any = self.connection.connection.driver_connection
+        with driver.cursor() as cursor:
+            if self.connection.dialect.driver == "psycopg":
+                with cursor.copy(statement) as copy:
+                    while block := blocks.read():
+                        copy.write(block)
+                return
+            try:
+                cursor.copy_expert(statement, blocks)
+            except Exception as error:  # psycopg2 hides one that `read` raised
+                raise blocks.error or error from None
+
+    def _csv(self, columns: Sequence[Carried], rows: str) -> Generator[bytes, None, None]:
+        query = f"SELECT {', '.join(map(_spelled, columns))} FROM {rows}"
         for batch in filter(len, lending.batches(self.store, query)):
             text = io.BytesIO()
             pyarrow.csv.write_csv(batch, text, pyarrow.csv.WriteOptions(include_header=False))
@@ -114,24 +154,23 @@ class PostgresStore(SqlStore):
 
 
 class _Blocks:
-    """What psycopg2 takes for a file. It would replace an error raised in `read` with its own."""
+    """CSV as a file that several threads may read, each getting whole rows. It is written a little ahead."""
 
-    def __init__(self, blocks: Iterator[bytes]) -> None:
-        self._blocks = blocks
-        self._error: BaseException | None = None
+    def __init__(self, blocks: Generator[bytes, None, None]) -> None:
+        self.error: BaseException | None = None
+        self._blocks, self._turn = threads.prefetched(blocks, lambda: None), threading.Lock()
 
-    def copy(self, cursor: Any, statement: str) -> None:
-        try:
-            cursor.copy_expert(statement, self)
-        except Exception as error:
-            raise self._error or error from None
+    def read(self, _size: int = -1) -> bytes:
+        with self._turn:
+            try:
+                return next(self._blocks, b"")
+            except BaseException as error:
+                self.error = error
+                raise
 
-    def read(self, _size: int) -> bytes:
-        try:
-            return next(self._blocks, b"")
-        except BaseException as error:
-            self._error = error
-            raise
+    def close(self) -> None:
+        with self._turn:
+            self._blocks.close()
 
 
 def _spelled(column: Carried) -> str:

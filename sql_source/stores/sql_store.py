@@ -59,6 +59,12 @@ class SqlStore(RemoteStore):
                 return Answer(connection.exec_driver_sql(sql, tuple(parameters)))
             return Answer(run(connection, sql))
 
+    @contextmanager
+    def writing(self, doing: str = "write to it") -> Iterator[sa.Connection]:
+        with self.server.transaction(doing, self.isolation) as connection:
+            self._begin(connection)
+            yield connection
+
     # What a database may do differently
 
     def sql_type(self, carrier: str) -> Any:
@@ -87,8 +93,7 @@ class SqlStore(RemoteStore):
     @contextmanager
     def _locked(self) -> Iterator[sa.Connection]:
         """A transaction, while no other run commits."""
-        with self.server.transaction("write to it", self.isolation) as connection:
-            self._begin(connection)
+        with self.writing() as connection:
             self.catalog.lock(connection)
             yield connection
 
@@ -110,8 +115,7 @@ class SqlStore(RemoteStore):
 
     def _create_dataset(self) -> None:
         def create() -> None:
-            with self.server.transaction(f"create the dataset {self.dataset}", self.isolation) as connection:
-                self._begin(connection)
+            with self.writing(f"create the dataset {self.dataset}") as connection:
                 if catalog.NAME not in self.catalog.names(connection):
                     self.catalog.create(connection)
 

@@ -52,10 +52,13 @@ class Writer(ABC):
             if job.old and not job.kept:
                 self.run(f"DROP TABLE {target}")
             if job.new.columns:
-                self.shape(target, job)
-                self.fill(target, job)
+                self.build(target, job)
                 self.index(target, job)
         self.record(jobs)
+
+    def build(self, target: str, job: Job) -> None:
+        self.shape(target, job)
+        self.fill(target, job)
 
     @abstractmethod
     def insert(self, target: str, columns: Sequence[Carried], rows: str) -> None:

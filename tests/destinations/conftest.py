@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import tempfile
 import uuid
 from collections.abc import Iterator
 
@@ -34,8 +33,6 @@ def target(request, project, monkeypatch) -> Iterator[Target]:
     monkeypatch.setenv("DESTINATION_NAME", name)
     monkeypatch.setenv(f"DESTINATION__{name.upper()}__{setting}", place)
     monkeypatch.setenv(f"DESTINATION__{name.upper()}__LOCK_TIMEOUT", "20")
-    (project / "tmp").mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(project / "tmp"))
     yield Target(kind, dataset, database)
     if kind == "mysql":
         database.run(f"DROP DATABASE IF EXISTS {dataset}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import multiprocessing
+import multiprocessing.forkserver
 import os
 import shutil
 import signal
@@ -280,9 +280,12 @@ def load_and_die(target, url, environment, folder, last_line, lines):
     load_both(target, url)
 
 
-def test_a_kill_at_any_moment_leaves_all_of_a_load_or_none(target, source, project):
+def test_a_kill_at_any_moment_leaves_all_of_a_load_or_none(target, source, project, monkeypatch):
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload([__name__, "sql_source.flow.pipeline", "boto3"])
+    multiprocessing.forkserver.ensure_running()  # first, since its socket needs a short path
+    (project / "tmp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(project / "tmp"))
     source.run("CREATE TABLE other (n INTEGER)", "INSERT INTO other VALUES (2)")
     load_both(target, source.url)
 

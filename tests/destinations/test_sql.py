@@ -12,10 +12,17 @@ import sqlalchemy as sa
 
 import sql_source as dlt
 from sql_source.stores import lending
+from sql_source.stores import postgres as postgres_store
 from tests.destinations.targets import TOTALS, only, orders
 from tests.servers import PASSWORD
 
 ours = only("postgres", "mysql", "sqlite")
+
+
+def indexed(target):
+    with target.pipeline().open() as store:
+        found = sa.inspect(store.server.engine).get_indexes("orders", store.schema)
+    return [index["column_names"] for index in found]
 
 
 @ours
@@ -33,9 +40,16 @@ def test_a_small_merge_reads_few_rows_through_an_index(target, source, monkeypat
     monkeypatch.setattr(lending, "_chunks", spy)
     target.run(orders(source))
     assert lent == [2]
-    with target.pipeline().open() as store:
-        indexes = sa.inspect(store.server.engine).get_indexes("orders", store.schema)
-    assert [index["column_names"] for index in indexes] == [["id"]]
+    assert indexed(target) == [["id"]]
+
+
+@only("sqlite")
+def test_a_keyless_table_is_indexed_on_its_cursor_and_a_replaced_one_not_at_all(target, source):
+    target.run(orders(source, None))
+    assert indexed(target) == []
+    source.run("ALTER TABLE orders RENAME TO keyed", "CREATE TABLE orders AS SELECT * FROM keyed")
+    target.run(orders(source, "id"), refresh="drop_data")
+    assert indexed(target) == [["id"]]
 
 
 @ours
@@ -76,6 +90,22 @@ def test_a_replace_keeps_the_views_on_a_table(target, source):
     source.run("ALTER TABLE orders ADD COLUMN note TEXT", "DELETE FROM orders WHERE id = 1")
     target.run(orders(source, None))
     assert target.sql("SELECT * FROM other") == [(20,)]
+
+
+@only("postgres")
+def test_a_table_that_several_streams_fill_is_whole_or_absent(target, monkeypatch):
+    monkeypatch.setattr(postgres_store, "_MANY_ROWS", 10)
+    monkeypatch.setattr(lending, "_ROWS_A_BATCH", 100)
+    rows = [{"n": n, "j": "1"} for n in range(5000)]
+    with monkeypatch.context() as broken:
+        bad = "CASE WHEN n = 4000 THEN 'x' ELSE n::VARCHAR END"
+        spelled = postgres_store._spelled
+        broken.setattr(postgres_store, "_spelled", lambda c: bad if c.name == "n" else spelled(c))
+        with pytest.raises(dlt.DestinationError, match="invalid input"):
+            target.run(rows, table_name="t")
+    assert target.database.rows("SELECT 1 FROM pg_tables WHERE tablename ~ '^t$|_stage_'") == []
+    target.run(rows, table_name="t")
+    assert target.sql("SELECT count(*), count(DISTINCT n) FROM t") == [(5000, 5000)]
 
 
 def test_an_engine_that_commits_every_statement_still_loads_all_or_nothing(postgres):
