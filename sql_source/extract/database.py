@@ -93,8 +93,8 @@ class Database:
         host = url.host or url.query.get("host") or url.query.get("unix_socket") or "localhost"
         host = "localhost" if host in ("127.0.0.1", "::1") else host
         port = url.port or url.query.get("port") or self.dialect.default_port
-        path = re.search(r"search_path=\S+", str(url.query.get("options")))  # it decides what a name means
-        return f"{host}{f':{port}' if port else ''}/{url.database or ''}{f'?{path[0]}' if path else ''}"
+        schemas = re.search(r"search_path=\S+", str(url.query.get("options")))
+        return f"{host}{f':{port}' if port else ''}/{url.database or ''}{f'?{schemas[0]}' if schemas else ''}"
 
     @property
     def allows_threads(self) -> bool:

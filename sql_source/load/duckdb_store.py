@@ -16,7 +16,7 @@ from sql_source.core.config import Config
 from sql_source.core.duck import literal, names, quote
 from sql_source.core.errors import ConfigError, DestinationError
 from sql_source.core.schema import Column, TableSchema
-from sql_source.load import duckdb_copy, duckdb_file, state
+from sql_source.load import duckdb_copy, duckdb_file, sets, state
 from sql_source.load.store import STAGE_PREFIX, Guard, Rows, Store, Write
 from sql_source.load.workspace import MemoryBudget
 
@@ -37,7 +37,7 @@ class DuckDb:
             else:
                 path, patience = self.path(pipeline, config), self.lock_timeout
                 if patience is None:
-                    patience = config.value("destination", "duckdb", "lock_timeout", kind=float, default=60)
+                    patience = config.value("destination", "duckdb", "lock_timeout", kind=float, default=60.0)
                 db, location = (
                     cleanup.enter_context(duckdb_file.opened(path, patience, write=write)),
                     str(path),
@@ -109,7 +109,7 @@ class DuckDbStore(Store):
         name = quote(*self._dataset, table)
         if matching is None:
             return name
-        return f"(SELECT t.* FROM {name} t SEMI JOIN {matching.relation} m ON {duck.same(matching.columns, 't', 'm')})"
+        return sets.among(name, matching.relation, matching.columns)
 
     def commit(self, writes: Sequence[Write], guard: Guard) -> None:
         tables = dict(self.tables())

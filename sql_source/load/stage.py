@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -11,11 +10,11 @@ import pyarrow as pa
 
 from sql_source.core import duck
 from sql_source.core.chunk import UNFIT, WORKING, Chunk
-from sql_source.core.duck import names, quote
+from sql_source.core.duck import quote
 from sql_source.core.errors import DestinationError
 from sql_source.core.schema import Column
-from sql_source.core.threads import Abandoned, Channel
 from sql_source.load import evolve
+from sql_source.load.stage_writer import StageWriter, definition
 from sql_source.load.store import Store
 
 
@@ -31,7 +30,7 @@ class Stage:
         self.guessed: set[str] = set()  # columns that a map left all NULL, so that no value gave their type
         self._may_become_table = may_become_table
         self._first: Chunk | None = None
-        self._writer: _Writer | None = None
+        self._writer: StageWriter | None = None
         self._tables: list[str] = []
 
     @property
@@ -48,14 +47,17 @@ class Stage:
             return
         if first := self._first:
             self._first = None
-            self._create(first, self._may_become_table, "LIMIT 0")
+            self._begin(first, self._may_become_table)
+            self.db.execute(f"CREATE TABLE {self.name} {definition(first)}")
             self._write(first)
         self._write(chunk)
 
     def finish(self) -> None:
-        if self._first:
-            self._create(self._first, False, "")
+        if only := self._first:
             self._first = None
+            self._begin(only, False)
+            with duck.registered(self.db, only.data) as rows:
+                self.db.execute(f"CREATE TABLE {self.name} AS FROM {duck.typed(rows, only.columns)}")
             return
         self._flush()
         if (written := duck.count(self.db, self.name)) != self.rows:
@@ -99,12 +101,10 @@ class Stage:
         with suppress(duckdb.Error), self.db:
             self.db.execute("; ".join(f"DROP TABLE IF EXISTS {name}" for name in self._tables) or "SELECT 1")
 
-    def _create(self, chunk: Chunk, may_become_table: bool, limit: str) -> None:
+    def _begin(self, chunk: Chunk, may_become_table: bool) -> None:
         self.name, self.columns = self.store.scratch(may_become_table=may_become_table), chunk.columns
         self.guessed = _all_null(chunk)
         self._tables.append(self.name)
-        with duck.registered(self.db, chunk.data) as rows:
-            self.db.execute(f"CREATE TABLE {self.name} AS FROM {duck.typed(rows, chunk.columns)} {limit}")
 
     def _write(self, chunk: Chunk) -> None:
         data, columns = chunk.data, chunk.columns
@@ -116,7 +116,7 @@ class Stage:
         if not (self._writer and (self._writer.schema, self._writer.columns) == (data.schema, columns)):
             self._flush()
             self._make_room(chunk)
-            self._writer = _Writer(self, data.schema, columns)
+            self._writer = StageWriter(self.store, self.name, self.columns, data.schema, columns)
         self._writer.put(data)
         if not {(c.name, c.type) for c in columns} <= {(c.name, c.type) for c in self.columns}:
             self._flush()  # these values fitted the table's other type, but the next chunk's may not
@@ -136,49 +136,6 @@ class Stage:
         writer, self._writer = self._writer, None
         if writer:
             writer.finish()
-
-
-class _Writer:
-    """One INSERT in a thread, fed chunk by chunk. That takes half the time of an INSERT for each chunk."""
-
-    def __init__(self, stage: Stage, schema: pa.Schema, columns: tuple[Column, ...]) -> None:
-        self.schema, self.columns = schema, columns
-        self._batches: Channel[pa.RecordBatch] = Channel()
-        self._error: BaseException | None = None
-        self._thread = threading.Thread(
-            target=self._insert, args=(stage,), name="sql-source writer", daemon=True
-        )
-        self._thread.start()
-
-    def put(self, data: pa.Table) -> None:
-        try:
-            for batch in data.to_batches():
-                self._batches.put(batch)
-        except Abandoned:
-            self.finish()
-
-    def finish(self) -> None:
-        self._batches.end()
-        self._thread.join()
-        if self._error:
-            raise self._error
-
-    def abort(self) -> None:
-        self._batches.end(Abandoned())
-        self._thread.join()
-
-    def _insert(self, stage: Stage) -> None:
-        arriving = {column.name for column in self.columns}
-        target = [column for column in stage.columns if column.name in arriving]
-        try:
-            stream = pa.RecordBatchReader.from_batches(self.schema, self._batches.items())
-            with stage.store.cursor() as db, duck.registered(db, stream.__arrow_c_stream__()) as rows:
-                select = evolve.reshaped(duck.typed(rows, self.columns), self.columns, target)
-                db.execute(f"INSERT INTO {stage.name} ({names(c.name for c in target)}) FROM {select}")
-        except BaseException as error:
-            self._error = error
-        finally:
-            self._batches.abandon()
 
 
 def _all_null(chunk: Chunk) -> set[str]:

@@ -7,6 +7,7 @@ import io
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import sqlalchemy as sa
@@ -55,7 +56,9 @@ class _WholeRows(io.RawIOBase):
     def write(self, data: Any) -> int:
         # A first line of our own stops Arrow from taking a value's leading U+FEFF for a byte order mark.
         rows = b"".join([self._pending or b"-\n", data])
-        is_whole = rows.endswith(b"\n") and rows.count(b'"') % 2 == 0
+        is_whole = (
+            rows.endswith(b"\n") and np.count_nonzero(np.frombuffer(rows, np.uint8) == ord('"')) % 2 == 0
+        )
         self._pending = b"" if is_whole else rows
         if is_whole:
             self._deliver(rows)

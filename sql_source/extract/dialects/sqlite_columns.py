@@ -26,6 +26,7 @@ from sql_source.extract.selection import Expression, Selection, bound, raw
 
 # A block whose values hold these is noticed by counting them, and read by rows instead.
 _TEXT_SEPARATOR, _NULL = "\x1f", "\x1e"
+_ROWID: Expression = sa.literal_column("_rowid_")
 _FIRST_ROWS = 4096
 _MOST_ROWS = 122_880
 _MOST_COLUMNS = 999  # a statement may have 2,000 aggregates
@@ -46,22 +47,29 @@ def read(connection: sa.Connection, selection: Selection, dialect: Dialect) -> B
         return
     # One statement serves a small table, and lets an increment use the cursor's index.
     most = _MOST_ROWS if selection.filters else _FIRST_ROWS
-    block, rows, size = _read_block(connection, selection.first(most), dialect)
+    # Columns are counted from the start in a read that may take only this one statement.
+    counted = {column for column in selection.schema.columns if column.nullable}
+    block, rows, size = _read_block(connection, selection.first(most), dialect, counted)
     if block and rows < most:
         yield from [block] if rows else []
         return
     keys = sa.select(*key).select_from(selection.source).order_by(*key)
+    end = connection.execute(keys.order_by(None).order_by(*map(sa.desc, key)).limit(1)).one()
     after: list[Expression] = []
-    while True:
+    counted = set()
+    last: Any = None
+    is_dense = False
+    while last is None or tuple(last) != tuple(end):
         step = max(1, min(_MOST_ROWS, CHUNK_BYTES * rows // size)) if rows else _FIRST_ROWS
-        last = connection.execute(keys.where(*after).offset(step - 1).limit(1)).first()
-        edge = sa.tuple_(*map(bound, last or ()))
-        part = selection.where(*after, *([sa.tuple_(*key) <= edge] if last else []))
-        block, rows, size = _read_block(connection, part, dialect)
+        if is_dense:  # then there is no need to walk the rows to find where the block ends
+            last = [min(last[0] + step, end[0])]
+        else:
+            last = connection.execute(keys.where(*after).offset(step - 1).limit(1)).first() or end
+        edge = sa.tuple_(*map(bound, last))
+        part = selection.where(*after, sa.tuple_(*key) <= edge)
+        block, rows, size = _read_block(connection, part, dialect, counted)
         yield from dialect.read_rows(connection, part) if block is None else [block] if rows else []
-        if not last:
-            return
-        after = [sa.tuple_(*key) > edge]
+        after, is_dense = [sa.tuple_(*key) > edge], key[0] is _ROWID and rows > step // 2
 
 
 def _suits(connection: sa.Connection, selection: Selection) -> bool:
@@ -86,10 +94,13 @@ def _storage_key(connection: sa.Connection, selection: Selection) -> list[Expres
     columns = connection.exec_driver_sql("SELECT name, pk FROM pragma_table_xinfo(?)", (table.name,)).all()
     if "WITHOUT" in definition.rpartition(")")[2]:
         return [raw(sa.column(name)) for name, place in sorted(columns, key=lambda c: c.pk) if place]
-    return [] if any(name.lower() == "_rowid_" for name, _ in columns) else [sa.literal_column("_rowid_")]
+    return [] if any(name.lower() == "_rowid_" for name, _ in columns) else [_ROWID]
 
 
-def _read_block(connection: sa.Connection, selection: Selection, dialect: Dialect) -> _Read:
+def _read_block(
+    connection: sa.Connection, selection: Selection, dialect: Dialect, counted: set[Column]
+) -> _Read:
+    """`counted` are the columns known to hold NULLs. Counting those tells them from text like our mark."""
     driver: Any = connection.connection.driver_connection
     columns = {f"c{place}": column for place, column in enumerate(selection.schema.columns)}
     labelled = (selection.column(column.name).label(name) for name, column in columns.items())
@@ -100,7 +111,9 @@ def _read_block(connection: sa.Connection, selection: Selection, dialect: Dialec
         driver.create_function(f"sql_source_keep_{name}", 1, values.append)
     driver.create_function("sql_source_exact", 1, _exact)
     aggregates = [
-        f"count(sql_source_keep_{name}({name})), NULL" if name in kept else _joined(name, column)
+        f"count(sql_source_keep_{name}({name})), NULL"
+        if name in kept
+        else f"{_joined(name, column)}, {f'count({name})' if column in counted else 'NULL'}"
         for name, column in columns.items()
     ]
     try:
@@ -109,6 +122,11 @@ def _read_block(connection: sa.Connection, selection: Selection, dialect: Dialec
             rows, *found = driver.execute(query, parameters).fetchall()[0]
     except sqlite3.DataError:  # the values are large
         return _Read()
+    texts = dict(zip(columns.values(), found[::2], strict=True))
+    marked = {c for c, text in texts.items() if isinstance(text, bytes) and _NULL.encode() in text}
+    if not marked <= counted:
+        counted |= marked
+        return _read_block(connection, selection, dialect, counted)
     decoders: list[Callable[[], pa.Array]] = []
     size = 32 * rows * len(kept) + 1
     for (name, column), text, filled in zip(columns.items(), found[::2], found[1::2], strict=True):
@@ -147,8 +165,8 @@ def _separator(column: Column) -> str:
 
 
 def _joined(name: str, column: Column) -> str:
-    """Two aggregates: the joined values and, for text, how many are not NULL."""
-    value, null = f"ifnull({name}, '{_NULL}')", f"'{_NULL}'"
+    null = f"'{_NULL}'"
+    value = f"ifnull({name}, {null})" if column.nullable else name
     unusual = f"WHEN {name} ISNULL THEN {null} ELSE '=' || sql_source_exact({name})"
     if size := _decimal(column):  # as a whole number of its smallest unit, if it is one
         units = f"({name} * 1e{size[1]} {_ROUND})"
@@ -157,8 +175,8 @@ def _joined(name: str, column: Column) -> str:
     elif column.type.startswith("TIMESTAMP") or column.type == "JSON":
         value = f"CASE WHEN typeof({name}) = 'real' THEN sql_source_exact({name}) ELSE {value} END"
     if _separator(column) == ",":
-        return f"CAST(group_concat({value}) AS BLOB), NULL"
-    return f"CAST(group_concat({value}, '{_TEXT_SEPARATOR}') AS BLOB), count({name})"
+        return f"CAST(group_concat({value}) AS BLOB)"
+    return f"CAST(group_concat({value}, '{_TEXT_SEPARATOR}') AS BLOB)"
 
 
 def _exact(value: Any) -> Any:
@@ -174,13 +192,13 @@ def _cuts_cleanly(text: bytes, column: Column, rows: int, filled: int | None) ->
     marks = np.flatnonzero(view == null[0])
     padded = np.frombuffer(separator + text + separator, np.uint8)
     stand_alone = ((padded[marks] == separator[0]) & (padded[marks + 2] == separator[0])).all()
-    return bool(stand_alone) and filled in (None, rows - len(marks))
+    return bool(stand_alone) and filled == rows - len(marks)
 
 
 def _decode(text: bytes, column: Column) -> pa.Array:
     values = _cut(text, _separator(column).encode())
     if not (size := _decimal(column)):
-        return values
+        return values.view(pa.string()) if text.isascii() else values  # spares a slower check for UTF-8
     with suppress(pa.ArrowInvalid):
         units = values.cast(pa.int64())
         if (pc.max(pc.abs_checked(units)).as_py() or 0) < 10 ** min(sum(size), _EXACT_DIGITS):
