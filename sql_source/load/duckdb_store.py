@@ -78,15 +78,15 @@ class DuckDbStore(Store):
         self.copy: Path | None = None
         self._write, self._has_changed = write, False
         self._dataset = (duck.scalar(db, "SELECT current_database()"), dataset)
-        self._memory = f"scratch_{uuid.uuid4().hex}"
+        self._scratch = f"scratch_{uuid.uuid4().hex}"
         self._tables: dict[str, TableSchema] | None = None
         self._keep_settings("threads", "memory_limit", "autoinstall_known_extensions", "checkpoint_threshold")
-        self._budget = MemoryBudget(db, config)
+        self.memory = MemoryBudget(db, config)
         db.execute("SET autoinstall_known_extensions = false; SET enable_progress_bar = false")
         # A checkpoint that fails inside a commit makes a durable commit look failed. Closing does one anyway.
         db.execute("SET checkpoint_threshold = '1TB'")
-        db.execute(f"SET TimeZone = 'UTC'; ATTACH ':memory:' AS {self._memory} (READ_WRITE)")
-        cleanup.callback(self._try, f"DETACH {self._memory}")
+        db.execute(f"SET TimeZone = 'UTC'; ATTACH ':memory:' AS {self._scratch} (READ_WRITE)")
+        cleanup.callback(self._try, f"DETACH {self._scratch}")
         if write:
             self._drop_stages()  # of a run that was killed
             cleanup.callback(self._drop_stages)
@@ -141,7 +141,7 @@ class DuckDbStore(Store):
 
     def scratch(self, *, may_become_table: bool = False) -> str:
         if not (may_become_table and self._write):
-            return quote(self._memory, "main", super().scratch())
+            return quote(self._scratch, "main", super().scratch())
         with self.db.cursor() as db, suppress(duckdb.TransactionException):  # another thread just made it
             db.execute(f"CREATE SCHEMA IF NOT EXISTS {quote(*self._dataset)}")
         return quote(*self._dataset, super().scratch())
@@ -157,9 +157,6 @@ class DuckDbStore(Store):
             return self.db.execute(sql, parameters or None)
         except duckdb.Error as error:
             raise DestinationError(str(error)) from None
-
-    def allow_more_memory(self) -> bool:
-        return self._budget.double()
 
     def _apply(self, write: Write, existing: TableSchema | None) -> None:
         name, rows = self.relation(write.table.name), write.insert

@@ -42,6 +42,7 @@ class Stage:
 
     def add(self, chunk: Chunk) -> None:
         self.rows += len(chunk.data)
+        self.store.memory.cover(chunk.data)
         if not self.name and self._first is None:
             self._first = chunk  # a read of one chunk needs neither a thread nor the disk
             return

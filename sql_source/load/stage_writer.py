@@ -21,23 +21,20 @@ _SAMPLE_ROWS = 2048
 
 
 def definition(chunk: Chunk) -> str:
-    """The columns of a table for such chunks. Naming the compression of text saves trying each on every row."""
+    """The columns of a table for such chunks."""
+    columns = (f"{quote(c.name)} {c.type}{_compression(c, chunk.data[c.name])}" for c in chunk.columns)
+    return f"({', '.join(columns)})"
 
-    def compression(values: pa.ChunkedArray) -> str:
-        if values.type != pa.string() or len(values) < _SAMPLE_ROWS:
-            return ""
-        sample = values.slice(0, _SAMPLE_ROWS).drop_null()
-        distinct = len(sample.unique())
-        method = (
-            "dictionary" if distinct < len(sample) / 10 else "fsst" if distinct > _SAMPLE_ROWS / 2 else "auto"
-        )
-        return "" if method == "auto" else f" USING COMPRESSION {method}"
 
-    return (
-        "("
-        + ", ".join(f"{quote(c.name)} {c.type}{compression(chunk.data[c.name])}" for c in chunk.columns)
-        + ")"
-    )
+def _compression(column: Column, values: pa.ChunkedArray) -> str:
+    """Where a sample of text shows which method suits, naming it saves trying each on every row."""
+    if column.type not in ("VARCHAR", "JSON") or values.type != pa.string() or len(values) < _SAMPLE_ROWS:
+        return ""
+    sample = values.slice(0, _SAMPLE_ROWS).drop_null()
+    distinct = len(sample.unique())
+    if distinct < len(sample) / 10:
+        return " USING COMPRESSION dictionary"
+    return " USING COMPRESSION fsst" if distinct > _SAMPLE_ROWS / 2 else ""
 
 
 class StageWriter:

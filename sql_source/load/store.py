@@ -12,6 +12,7 @@ from sql_source.core import duck
 from sql_source.core.config import Config
 from sql_source.core.errors import DestinationError
 from sql_source.core.schema import TableSchema
+from sql_source.load.workspace import MemoryBudget
 
 STAGE_PREFIX = "_sql_source_stage_"
 
@@ -50,6 +51,7 @@ class Store(ABC):
     """An open dataset in a destination, with a DuckDB workspace beside it. Threads may share one."""
 
     db: duck.Connection
+    memory: MemoryBudget
     location: str  # for people to read, with no secret
 
     @abstractmethod
@@ -88,10 +90,6 @@ class Store(ABC):
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
         """Run a user's SQL. The result has `description` and `fetchall`."""
         raise DestinationError(f"{self.location} runs no SQL. Read it through pipeline.dataset().")
-
-    def allow_more_memory(self) -> bool:
-        """Double the workspace's memory, for rows too wide or long to work on. False at the limit."""
-        return False
 
 
 class Destination(Protocol):

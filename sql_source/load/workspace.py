@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 
+import pyarrow as pa
+
 from sql_source.core import duck
 from sql_source.core.config import Config
 
 _MEGABYTES_A_THREAD = 128
+_MEGABYTES_A_COLUMN = 0.5
 _MOST_THREADS = 8  # one source connection cannot feed more
 _MOST_MEGABYTES = 32_768
 
@@ -15,7 +18,7 @@ _MOST_MEGABYTES = 32_768
 class MemoryBudget:
     def __init__(self, db: duck.Connection, config: Config) -> None:
         self._db = db
-        threads = min(
+        self._threads = threads = min(
             duck.scalar(db, "SELECT current_setting('threads')"), os.cpu_count() or 1, _MOST_THREADS
         )
         default = _MEGABYTES_A_THREAD * max(threads, 2)
@@ -23,9 +26,18 @@ class MemoryBudget:
         db.execute(f"SET threads = {threads}; SET memory_limit = '{self._megabytes}MiB'")
 
     def double(self) -> bool:
-        if self._megabytes >= _MOST_MEGABYTES:
-            return False
-        self._megabytes *= 2
-        with self._db.cursor() as db:
-            db.execute(f"SET memory_limit = '{self._megabytes}MiB'")
-        return True
+        """For work that ran out of memory. False at the limit."""
+        has_room = self._megabytes < _MOST_MEGABYTES
+        self._raise_to(2 * self._megabytes)
+        return has_room
+
+    def cover(self, chunk: pa.Table) -> None:
+        """Make room for such rows. DuckDB holds 2,048 of them at a time, and blocks for each column."""
+        rows = chunk.nbytes / max(len(chunk), 1) * 2048 / 2**20
+        self._raise_to(round(self._threads * (2 * rows + _MEGABYTES_A_COLUMN * chunk.num_columns)))
+
+    def _raise_to(self, megabytes: int) -> None:
+        if min(megabytes, _MOST_MEGABYTES) > self._megabytes:
+            self._megabytes = min(megabytes, _MOST_MEGABYTES)
+            with self._db.cursor() as db:
+                db.execute(f"SET memory_limit = '{self._megabytes}MiB'")

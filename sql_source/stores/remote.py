@@ -36,7 +36,7 @@ class RemoteStore(Store):
             self._cleanup.enter_context(locked(self.folder / _LOCK, 0))
             (spill := self.folder / _SPILL).mkdir()
             self.db = self._cleanup.enter_context(duck.connect(temp_directory=str(spill)))
-            self._budget = MemoryBudget(self.db, config)
+            self.memory = MemoryBudget(self.db, config)
             self._open(write)
             self._cleanup = self._cleanup.pop_all()
 
@@ -100,9 +100,6 @@ class RemoteStore(Store):
 
     def cursor(self) -> duck.Connection:
         return self.db.cursor().execute("SET enable_progress_bar = false")
-
-    def allow_more_memory(self) -> bool:
-        return self._budget.double()
 
     def _name_problem(self, name: str) -> str | None:
         return None

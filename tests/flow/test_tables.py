@@ -267,6 +267,20 @@ def test_scd2_keeps_each_version(db):
         load(table(db))
 
 
+def test_a_table_of_many_chunks_takes_any_text_and_later_changes(postgres):
+    postgres.run(
+        "CREATE TABLE t (id INT PRIMARY KEY, u UUID, j JSONB, few TEXT, many TEXT)",
+        "INSERT INTO t SELECT n, gen_random_uuid(), to_jsonb(n), n % 3, repeat(md5(n::text), 2) "
+        "FROM generate_series(1, 150000) n",
+        "INSERT INTO t (id, few, many) VALUES (150001, repeat('a', 300000), repeat('b', 300000))",
+    )
+    load(table(postgres, "id"))
+    postgres.run("ALTER TABLE t ALTER few TYPE BYTEA USING few::BYTEA")
+    assert load(table(postgres, "id")).rows_loaded == 0
+    summary = "SELECT count(DISTINCT u), max(octet_length(few)), max(length(many)) FROM t"
+    assert query(summary) == [(150_000, 300_000, 300_000)]
+
+
 def test_a_newer_format_is_refused(sqlite):
     simple(sqlite)
     load(table(sqlite))

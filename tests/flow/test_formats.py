@@ -1,0 +1,70 @@
+"""A dataset in each stored format must open whole, and go on from where it stopped.
+
+A file in `formats/` is never changed. For a new format, add one: `python -m tests.flow.test_formats FILE`.
+"""
+
+import sqlite3
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import duckdb
+import pytest
+
+import sql_source
+from sql_source.core import duck
+from tests.flow.copies import copied, ids, pipeline, query
+
+FORMATS = sorted((Path(__file__).parent / "formats").glob("*.sql"))
+SOURCE = """
+    CREATE TABLE t (id INTEGER PRIMARY KEY, "changedAt" DATETIME, v INTEGER);
+    INSERT INTO t VALUES (1, '2024-01-01', 'unfit'), (2, '2024-06-01', -1), (3, '2024-06-01', 2.5);
+    CREATE TABLE log (id INTEGER);
+    INSERT INTO log VALUES (1), (900000), (900000);
+"""
+
+
+def source(script):
+    with closing(sqlite3.connect("source.db")) as db:
+        db.executescript(script)
+
+    def count(chunk, state):
+        state["rows"] = state.get("rows", 0) + len(chunk)
+        return state["rows"] in (3, 4)
+
+    tables = sql_source.sql_database("sqlite:///source.db")
+    tables.log.apply_hints(incremental=sql_source.incremental("id"))
+    tables.t.apply_hints(incremental=sql_source.incremental("changedAt")).add_check(count)
+    tables.t.expect_column_values_to_be_between("v", 0, on_fail="quarantine")
+    return tables
+
+
+@pytest.mark.parametrize("dump", FORMATS, ids=lambda file: file.stem)
+def test_a_stored_dataset_continues(dump):
+    with duckdb.connect("copy.duckdb") as db:
+        db.execute(dump.read_text())
+    info = pipeline().run(source(SOURCE + "INSERT INTO t VALUES (4, '2024-06-02', 4);"))
+    assert [(t.rows_read, t.rows_loaded, t.warnings) for t in info.tables.values()] == [
+        (2, 0, []),
+        (3, 1, []),
+    ]
+    assert (ids(), ids("t__quarantine"), ids("log")) == ([1, 3, 4], [2], [1, 900_000, 900_000])
+    assert copied("value", "_sql_source_unfit") == [("unfit",)]
+    assert query("SELECT count(DISTINCT load_id) FROM _sql_source_checks") == [(2,)]
+
+
+def dump_as_sql():
+    pipeline().run(source(SOURCE))
+    yield "CREATE SCHEMA data;"
+    for table, create in query("SELECT table_name, sql FROM duckdb_tables() ORDER BY 1"):
+        yield create
+        for row in copied("COLUMNS(*)::VARCHAR", table):
+            yield f"INSERT INTO data.{table} VALUES ({', '.join(map(duck.literal, row))});"
+
+
+if __name__ == "__main__":
+    target = Path(sys.argv[1]).resolve()
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        target.write_text("\n".join(dump_as_sql()) + "\n")
