@@ -12,12 +12,15 @@ from sql_source.core.config import Config
 _MEGABYTES_A_THREAD = 128
 _MEGABYTES_A_COLUMN = 0.5
 _MOST_THREADS = 8  # one source connection cannot feed more
-_MOST_MEGABYTES = 32_768
+_MEGABYTES = {"MiB": 1, "GiB": 2**10, "TiB": 2**20}
 
 
 class MemoryBudget:
     def __init__(self, db: duck.Connection, config: Config) -> None:
         self._db = db
+        # DuckDB's own limit is most of the machine's memory.
+        amount, _, unit = duck.scalar(db, "SELECT current_setting('memory_limit')").partition(" ")
+        self._most = int(float(amount) * _MEGABYTES.get(unit, 0))
         self._threads = threads = min(
             duck.scalar(db, "SELECT current_setting('threads')"), os.cpu_count() or 1, _MOST_THREADS
         )
@@ -27,7 +30,7 @@ class MemoryBudget:
 
     def double(self) -> bool:
         """For work that ran out of memory. False at the limit."""
-        has_room = self._megabytes < _MOST_MEGABYTES
+        has_room = self._megabytes < self._most
         self._raise_to(2 * self._megabytes)
         return has_room
 
@@ -37,7 +40,7 @@ class MemoryBudget:
         self._raise_to(round(self._threads * (2 * rows + _MEGABYTES_A_COLUMN * chunk.num_columns)))
 
     def _raise_to(self, megabytes: int) -> None:
-        if min(megabytes, _MOST_MEGABYTES) > self._megabytes:
-            self._megabytes = min(megabytes, _MOST_MEGABYTES)
+        if min(megabytes, self._most) > self._megabytes:
+            self._megabytes = min(megabytes, self._most)
             with self._db.cursor() as db:
                 db.execute(f"SET memory_limit = '{self._megabytes}MiB'")

@@ -143,9 +143,7 @@ def test_a_file_that_is_not_duckdb_is_left_alone(sqlite, project):
 
 def test_large_values_are_read_once_under_a_small_memory_limit(postgres, monkeypatch):
     monkeypatch.setenv("LOAD__MEMORY_MB", "16")
-    postgres.run(
-        "CREATE TABLE t AS SELECT n AS id, repeat(md5(n::text), 32768) FROM generate_series(1, 40) n"
-    )
+    postgres.run("CREATE TABLE t AS SELECT id, repeat(md5(id::text), 32768) FROM generate_series(1, 40) id")
     seen = []
     load(table(postgres).add_filter(lambda row: seen.append(row["id"]) or True))
     assert seen == ids() == list(range(1, 41))
