@@ -4,6 +4,7 @@ import json
 import math
 import os
 import random
+import sys
 import warnings
 
 import pytest
@@ -14,8 +15,10 @@ from sql_source.explore.validator import Validator
 from tests.checks.cases import random_calls, random_table
 
 os.environ["GX_ANALYTICS_ENABLED"] = "false"
-with warnings.catch_warnings():
+with warnings.catch_warnings(), pytest.MonkeyPatch.context() as patch:
     warnings.simplefilter("ignore")
+    # GX imports Spark Connect, which takes a test worker for a doctest run, and exits.
+    patch.setitem(sys.modules, "pyspark.sql.connect", None)
     gx = pytest.importorskip("great_expectations")
 
 pytestmark = pytest.mark.filterwarnings("ignore")
