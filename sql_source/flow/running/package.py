@@ -46,7 +46,8 @@ def extract(load: TableLoad, packages: Path) -> None:
         "origin": resource.feed.origin,
         "hints": {
             "table_name": hints.table_name,
-            "write_disposition": hints.write_disposition and "append",
+            "write_disposition": hints.write_disposition
+            and reading.plan.disposition.replace("scd2", "merge"),
             "chunk_size": hints.chunk_size,
         },
         "columns": list(map(astuple, reading.schema.columns)),
