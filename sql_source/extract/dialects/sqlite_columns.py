@@ -208,11 +208,13 @@ def _decode(text: bytes, column: Column) -> pa.Array:
 
 def _cut(text: bytes, separator: bytes) -> pa.Array:
     view, null = np.frombuffer(text, np.uint8), _NULL.encode()
-    edges = np.concatenate([[-1], np.flatnonzero(view == separator[0]), [len(text)]])
-    starts, lengths, valid = edges[:-1] + 1, np.diff(edges) - 1, None
+    ends = np.flatnonzero(view == separator[0])
+    offsets = np.concatenate([[0], ends - np.arange(len(ends)), [len(text) - len(ends)]])
+    valid = None
     if null in text:
-        valid = (lengths != 1) | (view[np.minimum(starts, len(text) - 1)] != null[0])
-    return buffers.gather(text, starts, lengths, valid)
+        valid = np.ones(len(ends) + 1, bool)
+        valid[np.searchsorted(ends, np.flatnonzero(view == null[0]))] = False
+    return buffers.binary(text.translate(None, separator), offsets, valid)
 
 
 def _spell_decimal(value: bytes | None, scale: int) -> bytes | None:
