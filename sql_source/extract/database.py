@@ -118,9 +118,11 @@ class Database:
                 raise
 
     def close(self) -> None:
-        """Drop idle connections. The next use connects again."""
+        """Drop the connections, unless another run still uses one. The next use connects again."""
         if "engine" in vars(self) and not self._users_engine:
-            self.engine.dispose()
+            pool = self.engine.pool
+            if not (isinstance(pool, sa.QueuePool) and pool.checkedout()):
+                self.engine.dispose()
 
     @cached_property
     def engine(self) -> sa.Engine:

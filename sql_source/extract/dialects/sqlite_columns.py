@@ -29,6 +29,7 @@ _TEXT_SEPARATOR, _NULL = "\x1f", "\x1e"
 _ROWID: Expression = sa.literal_column("_rowid_")
 _FIRST_ROWS = 4096
 _MOST_ROWS = 122_880
+_BLOCK_BYTES = 2 * CHUNK_BYTES  # a block costs more to start here than in the other readers
 _MOST_COLUMNS = 999  # a statement may have 2,000 aggregates
 _EXACT_DIGITS = 15  # a double tells apart all decimals of this length
 _ROUND = "+ 6755399441055744.0 - 6755399441055744.0"  # a double of this size has no fraction
@@ -60,7 +61,7 @@ def read(connection: sa.Connection, selection: Selection, dialect: Dialect) -> B
     last: Any = None
     is_dense = False
     while last is None or tuple(last) != tuple(end):
-        step = max(1, min(_MOST_ROWS, CHUNK_BYTES * rows // size)) if rows else _FIRST_ROWS
+        step = max(1, min(_MOST_ROWS, _BLOCK_BYTES * rows // size)) if rows else _FIRST_ROWS
         if is_dense:  # then there is no need to walk the rows to find where the block ends
             last = [min(last[0] + step, end[0])]
         else:
