@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from sql_source.core import naming
 from sql_source.core.errors import ConfigError, DestinationError, require, unknown
-from sql_source.stores.file_lock import locked
+from sql_source.core.file_lock import locked
 
 MANIFEST = "manifest.json"
 

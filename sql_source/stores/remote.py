@@ -13,10 +13,10 @@ from pathlib import Path
 from sql_source.core import duck
 from sql_source.core.config import Config
 from sql_source.core.errors import ConfigError, SqlSourceError
+from sql_source.core.file_lock import locked
 from sql_source.core.schema import TableSchema
 from sql_source.load.store import Guard, Rows, Store, Write
 from sql_source.load.workspace import MemoryBudget
-from sql_source.stores.file_lock import locked
 
 _PREFIX, _SPILL, _LOCK = "sql-source-workspace-", "spill", "lock"
 

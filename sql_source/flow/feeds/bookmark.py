@@ -5,15 +5,15 @@ from __future__ import annotations
 import inspect
 import marshal
 import shutil
-import sqlite3
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from sql_source.core.file_lock import locked
 from sql_source.extract.pieces import Boundary
 from sql_source.flow.feeds import parts
 
@@ -51,15 +51,14 @@ class Bookmark:
 def claimed(folder: Path) -> Iterator[Path]:
     """The folder, for this read alone. If an overlapping run has it, a spare one that is not kept."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    # SQLite's lock works on every system, between threads too, and ends with a killed process.
-    with closing(sqlite3.connect(f"{folder}.lock", timeout=0, check_same_thread=False)) as lock:
-        with suppress(sqlite3.OperationalError):
-            lock.execute("BEGIN EXCLUSIVE")
-        if lock.in_transaction:
-            yield folder
-        else:
-            with tempfile.TemporaryDirectory(prefix=".spare-", dir=folder.parent) as spare:
-                yield Path(spare)
+    with ExitStack() as held:
+        try:
+            held.enter_context(locked(Path(f"{folder}.lock"), patience=0))
+        except OSError:
+            folder = Path(
+                held.enter_context(tempfile.TemporaryDirectory(prefix=".spare-", dir=folder.parent))
+            )
+        yield folder
 
 
 def discard(folder: Path) -> None:
