@@ -18,6 +18,7 @@ from sql_source.flow import last_run
 from sql_source.flow.pipeline import Pipeline
 from sql_source.flow.resource import Source
 from sql_source.flow.sql import sql_database
+from sql_source.load import state
 
 
 @dataclass(frozen=True)
@@ -100,8 +101,14 @@ def _spare_a_scripts_tables(pipeline: Pipeline) -> None:
     """A script may mask columns, and a load under its pipeline's name would write them in the clear."""
     name, last = pipeline.pipeline_name, last_run.read(pipeline.config, pipeline.pipeline_name)
     has_rules = last and any(each["rules"] and "load" not in each["made_by"] for each in last.tables.values())
-    if has_rules or name in places.scripts_pipelines(pipeline.config.folder):
+    if has_rules or name in places.scripts_pipelines(pipeline.config.folder) or _has_maps(pipeline):
         raise ConfigError(
             f"Pipeline {name} belongs to a script, whose maps and checks this load would skip. "
             "Run the script, or load under another name with --pipeline."
         )
+
+
+def _has_maps(pipeline: Pipeline) -> bool:
+    """The script may have run on another machine."""
+    with pipeline.open() as store:
+        return any(saved.is_mapped for saved in state.read(store, pipeline.pipeline_name).values())

@@ -7,7 +7,6 @@ import json
 import runpy
 import sys
 from argparse import Namespace
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +19,7 @@ from sql_source.flow.resource import Resource
 from sql_source.load.state import TableState
 
 
-def resources(
-    pipeline: Pipeline, states: dict[str, TableState], args: Namespace, *, will_write: bool
-) -> list[Resource]:
+def resources(pipeline: Pipeline, states: dict[str, TableState], args: Namespace) -> dict[str, Resource]:
     last = last_run.read(pipeline.config, pipeline.pipeline_name)
     notes = last.tables if last else {}
     by_maker: dict[str, list[str]] = {}
@@ -37,9 +34,7 @@ def resources(
         found |= {name: each for name, each in pipeline.by_table(made, states).items() if name in tables}
     for table in states.keys() - found.keys():
         raise ConfigError(f"The script's source() no longer gives {table}. Name the tables that you mean.")
-    for table, resource in found.items() if will_write else ():
-        _refuse_fewer_rules(table, resource, notes)
-    return list(found.values())
+    return found
 
 
 def from_script(script: Path) -> Any:
@@ -74,17 +69,3 @@ def _made(made_by: dict[str, Any], tables: list[str], pipeline: Pipeline, url: s
     if not (credentials := url or recipe.url or config.get(*places.CREDENTIALS)):
         raise ConfigError("The source's URL was not kept, since it may hold a secret. Give it with --source.")
     return recipe.source(credentials, tables, config)
-
-
-def _refuse_fewer_rules(table: str, resource: Resource, notes: dict[str, Any]) -> None:
-    """Rows written without a map would be unmasked, and without a check unchecked. New bounds are fine."""
-    if table not in notes:
-        raise ConfigError(
-            f"{table} has not been loaded from this folder, so its maps and checks are not known here. "
-            "Run the pipeline once, and then this again."
-        )
-    if lacking := Counter(notes[table]["rules"]) - Counter(last_run.rules(resource)):
-        raise ConfigError(
-            f"{table} was loaded with {next(iter(lacking))}, which its source now lacks. Put that in "
-            "source() or its suite. If you removed it on purpose, run the pipeline once, and then this again."
-        )

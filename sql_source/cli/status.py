@@ -71,7 +71,6 @@ def info(args: Namespace) -> Outcome:
     if args.max_age is not None:
         limit = dt.datetime.now(dt.timezone.utc) - args.max_age
         is_stale = succeeded is None or succeeded < limit
-        # A run that is killed records only the tables that it got through.
         behind = [name for name, saved in states.items() if saved.read_at and saved.read_at < limit]
     if is_stale:
         lines.append(f"No run has succeeded in the last {args.max_age}. Check the scheduler and its log.")
@@ -79,7 +78,7 @@ def info(args: Namespace) -> Outcome:
         lines.append(f"Warning: not loaded in the last {args.max_age}: {', '.join(behind)}.")
     facts |= {"last_run": runs[0]._asdict() if runs else None, "last_success": succeeded}
     facts |= {"stale": is_stale, "stale_tables": behind}
-    has_warnings = bool(behind or (runs and (runs[0].failed_tables or runs[0].rows_quarantined)))
+    has_warnings = bool(behind or (runs and (runs[0] != good or runs[0].rows_quarantined)))
     return Outcome("\n".join(lines), facts, CHECK_FAILED if is_stale else GOOD, has_warnings)
 
 
@@ -102,6 +101,8 @@ def _table(name: str, saved: TableState, counts: dict[str, int]) -> dict[str, An
 
 
 def _verdict(run: history.PastRun) -> str:
+    if run.unfinished_tables:
+        return f"{count(run.unfinished_tables, 'table')} not reached"
     return f"{count(run.failed_tables, 'table')} failed" if run.failed_tables else "succeeded"
 
 

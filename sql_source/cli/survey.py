@@ -50,6 +50,7 @@ def tables(
     for name in names:
         try:
             rows = reflection.select(name, Hints())
+            catalog.refuse_hidden_columns(rows)
             with database.connect(f"read {name}") as connection:
                 connection.execute(rows.first(0).select(*rows.source.c)).all()
             readable[name] = SqlRows(Reader(database), rows)

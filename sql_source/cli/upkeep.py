@@ -9,7 +9,7 @@ from sql_source.cli import origin, places, terminal
 from sql_source.cli.outcome import CHECK_FAILED, GOOD, Outcome, with_flags
 from sql_source.core.errors import ConfigError
 from sql_source.core.info import count
-from sql_source.flow import history
+from sql_source.flow import history, rules
 from sql_source.load.quarantine import SUFFIX
 
 
@@ -18,15 +18,18 @@ def replay(args: Namespace) -> Outcome:
         states = {name: saved for name, saved in states.items() if name.lower() + SUFFIX in store.tables()}
     if not states:
         return Outcome("No rows are in quarantine.", {"tables": {}})
-    resources = origin.resources(pipeline, states, args, will_write=True)
-    return Outcome.of_load(pipeline.replay_quarantine(resources))
+    resources = origin.resources(pipeline, states, args)
+    for table, resource in resources.items():  # the script's checks may lie outside its source()
+        if reason := rules.lacking(resource, states[table]):
+            raise ConfigError(f"{table}: {reason}")
+    return Outcome.of_load(pipeline.replay_quarantine(resources.values()))
 
 
 def reconcile(args: Namespace) -> Outcome:
     with places.opened(args) as (pipeline, _, states):
         if not states:
             raise ConfigError(f"Pipeline {args.name} has no tables to compare. Run it first.")
-    resources = origin.resources(pipeline, states, args, will_write=args.repair)
+    resources = origin.resources(pipeline, states, args).values()
     found = pipeline.reconcile(resources, args.repair, keys_only=args.keys_only, allow_empty=args.allow_empty)
     facts = {"in_sync": found.in_sync, "tables": {name: asdict(each) for name, each in found.tables.items()}}
     if not found.repair:

@@ -47,6 +47,7 @@ class LoadInfo:
     seconds: float = 0.0
     tables: dict[str, TableInfo] = field(default_factory=dict)
     error: str | None = None  # why the run as a whole failed, such as a locked destination
+    tables_in_run: int = 0  # more than `tables` holds, if the run was stopped
 
     @property
     def success(self) -> bool:

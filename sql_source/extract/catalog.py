@@ -69,6 +69,15 @@ def select_table(database: Database, table: sa.Table) -> Selection:
     return _selection(database, table, table.name, list(table.columns), key if is_unique else ())
 
 
+def refuse_hidden_columns(table: Selection) -> None:
+    """MySQL lists only the columns that the login may read, so the copy would quietly lack the others."""
+    if isinstance(table.source, sa.Table) and table.source.info.get("hides_columns"):
+        raise SourceError(
+            f"This login may not read every column of {table.schema.name}. Grant it SELECT on the table, "
+            f"or name the columns to load in included_columns. It can see: {', '.join(table.schema.names)}."
+        )
+
+
 def select_query(database: Database, name: str, query: str) -> Selection:
     """The user's SELECT, taken as it is written: a colon in it is not a parameter."""
     query = _END.sub("", query).replace(":", r"\:")

@@ -18,13 +18,14 @@ import sqlalchemy as sa
 from sql_source.core import duck
 from sql_source.core.chunk import Chunk
 from sql_source.core.errors import ConfigError, SourceError
-from sql_source.extract.database import Database
+from sql_source.extract.database import Cancelled, Database
 from sql_source.extract.dialects.base import Comparison
 from sql_source.extract.incremental import Incremental
 from sql_source.extract.scales import Texts, Times, looks_like_time, scale_for, span
 from sql_source.extract.selection import Expression, Selection, raw
 
 _MARKS_A_WINDOW = 30  # that the history keeps, at most
+_PRIME = 1_000_003  # keeps a sum of ids within 64 bits
 
 
 class Cursor:
@@ -52,6 +53,21 @@ class Cursor:
         self._mark = self._saved.get("mark")
         self._moves = not self.is_backfill
         self._ceiling: Any = None
+        self.settled: list[Any] | None = None  # a number, and the tally of the rows behind it
+        self._is_undisturbed = False
+
+    def watch_settled(self) -> None:
+        """Before the read. While no mark has stood for a late window, an id may commit at any distance below.
+
+        So tally the ids beyond the margin. They need no reading again for as long as their tally is the same.
+        """
+        if self.is_backfill or not self._scale.is_serial(self._mark) or self._stood() is not None:
+            return
+        with suppress(Cancelled):  # with no tally, the next run reads everything
+            if (before := self._saved.get("settled")) and before == self._tally(before[0]):
+                self.settled, self._is_undisturbed = before, True
+            elif (furthest := self.ask_mark(self.table)) is not None and self._scale.is_serial(furthest):
+                self.settled = self._tally(self._scale.floor(furthest, furthest))
 
     def narrow(self, limit: int | None = None, *, in_order: bool = False) -> Selection:
         """The rows to read. A limit counts only rows beyond the mark, so that each run gets further."""
@@ -106,6 +122,7 @@ class Cursor:
             "start": self._saved.get("start", self._start),
             "ran_at": self._started,
             "history": [] if mark is None or isinstance(scale, Times) else self._history(mark),
+            "settled": self.settled,
         }
 
     @property
@@ -153,13 +170,32 @@ class Cursor:
     def _lower_bounds(self) -> list[Any]:
         if self._mark is None:
             return [self._start]
-        history, cutoff = self._saved["history"], self._saved["ran_at"] - span(self.spec.late_window)
-        stood = [mark for when, mark in history if when <= cutoff]
-        if not stood and self._scale.has_margin(self._mark):
-            stood = [mark for _, mark in history[:1]]
-        floor = self._scale.floor(self._mark, stood[-1] if stood else None)
+        earlier = self._stood()
+        if self._is_undisturbed and self.settled:
+            earlier = self.settled[0]
+        elif earlier is None and self._scale.is_unix_time(self._mark):
+            earlier = self._mark
+        floor = self._scale.floor(self._mark, earlier)
         bounds = floor, self._scale.value(self._saved["start"])
         return [self._scale.furthest(*bounds)] if self.is_ordered_here else list(bounds)
+
+    def _stood(self) -> Any:
+        """The mark that stood a late window before the last run."""
+        window = span(self.spec.late_window)
+        old = [
+            mark for when, mark in self._saved.get("history", ()) if when <= self._saved["ran_at"] - window
+        ]
+        return old[-1] if old else None
+
+    def _tally(self, edge: Any) -> list[Any]:
+        """The count and a checksum of the ids behind an edge. In a bare count, a delete could hide a row."""
+        behind = [self._compare(operator.gt if self.spec.falling else operator.lt, edge)]
+        if self._start is not None:
+            behind.append(self._compare(operator.le if self.spec.falling else operator.ge, self._start))
+        checksum = sa.func.sum(sa.cast(self._expression % _PRIME, sa.BigInteger))
+        with self.database.connect(f"read {self.table.schema.name}") as connection:
+            found = connection.execute(self.table.where(*behind).select(sa.func.count(), checksum)).one()
+        return [edge, *(int(number or 0) for number in found)]
 
     def _history(self, mark: Any) -> list[Any]:
         """When recent marks were reached. Leaving one out only makes a floor lower."""

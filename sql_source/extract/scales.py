@@ -18,7 +18,6 @@ from sql_source.extract.dialects.sqlite_times import nanoseconds
 from sql_source.extract.incremental import Incremental
 
 LATE_IDS = 100_000  # how far below the mark a number may still commit
-_LARGEST_SERIAL = 2**40  # larger ids are made from a clock, and lie too far apart for LATE_IDS
 _NAMED_LIKE_A_TIME = re.compile(r"(?i:time|date|modified|created|changed|epoch|stamp|(^|_)(at|ts|ms)$)|At$")
 
 
@@ -41,9 +40,13 @@ class Scale:
         """DuckDB's SQL for the value `v` if it can be a mark, and otherwise NULL."""
         raise NotImplementedError
 
-    def has_margin(self, mark: Any) -> bool:
-        """Whether `floor` is safe while no mark has stood for a whole late window. If not, all is read."""
+    def is_unix_time(self, mark: Any) -> bool:
         return False
+
+    def is_serial(self, mark: Any) -> bool:
+        """Whether it is a whole number that tells nothing of when its row was written."""
+        is_whole = self.column.type in types.INTEGERS or self.column.type.endswith(",0)")
+        return is_whole and not self.is_unix_time(mark)
 
     def _rank(self, value: Any) -> Any:
         """Makes dates and times comparable."""
@@ -122,8 +125,8 @@ class Numbers(Scale):
             conditions += [f"v NOT BETWEEN {now} AND {now * 200}" for now in self._unix_times().values()]
         return f"CASE WHEN {' AND '.join(conditions)} THEN v END"
 
-    def has_margin(self, mark: Any) -> bool:
-        return bool(abs(mark) < _LARGEST_SERIAL or self._unit(mark))
+    def is_unix_time(self, mark: Any) -> bool:
+        return mark is not None and bool(self._unit(mark))
 
     def _unit(self, mark: Any) -> int:
         """How many make a second, if the mark is a Unix time."""

@@ -65,6 +65,19 @@ class Hints:
         """The one that was asked for."""
         return _disposition(self.write_disposition)
 
+    @property
+    def is_mapped(self) -> bool:
+        return any(not step.is_filter for step in self.steps)
+
+    @property
+    def rules(self) -> list[str]:
+        """The names of what changes rows, or keeps some of them out."""
+        rules = [f"the {'filter' if step.is_filter else 'map'} {step.name}" for step in self.steps]
+        rules += [f"the exclusion of {column}" for column in self.excluded_columns or ()]
+        if self.included_columns:
+            rules.append(f"only the columns {', '.join(sorted(self.included_columns))}")
+        return rules
+
     def chosen(self, schema: TableSchema) -> list[str]:
         """The names of the columns to load."""
         included = {schema.column(name).name for name in self.included_columns or schema.names}
@@ -122,7 +135,7 @@ class Hints:
             rereads=bool(cursor),
             may_be_stale=is_backfill,
             is_whole=not cursor and self.limit is None,
-            is_mapped=any(not step.is_filter for step in self.steps),
+            is_mapped=self.is_mapped,
             order=((column, cursor.row_order == "desc"),) if column and cursor and cursor.row_order else (),
             newest_first=bool(cursor and cursor.row_order and (cursor.row_order == "desc") != cursor.falling),
             frozen=_frozen(self.schema_contract),

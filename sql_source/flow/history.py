@@ -22,6 +22,7 @@ class PastRun(NamedTuple):
     failed_tables: int
     rows_loaded: int
     rows_quarantined: int
+    unfinished_tables: int  # the run was stopped before them, or is still going
 
 
 class Pruned(NamedTuple):
@@ -32,11 +33,12 @@ class Pruned(NamedTuple):
 
 def runs(store: Store, pipeline: str) -> list[PastRun]:
     """The runs that reached the destination, newest first."""
-    if journal.LOADS.name not in store.tables():
+    if not (loads := store.tables().get(journal.LOADS.name)):
         return []
+    planned = "max(tables_in_run)" if "tables_in_run" in loads.names else "0"  # format 1 lacks it
     query = f"""
         SELECT load_id, epoch(max(started_at)), count(*), count(*) FILTER (status != 'loaded'),
-            sum(rows_loaded), sum(rows_quarantined)
+            sum(rows_loaded), sum(rows_quarantined), greatest({planned} - count(*), 0)
         FROM {store.relation(journal.LOADS.name)} WHERE pipeline_name = {duck.literal(pipeline)}
         GROUP BY 1 ORDER BY 2 DESC"""
     with store.cursor() as db:
@@ -47,7 +49,7 @@ def runs(store: Store, pipeline: str) -> list[PastRun]:
 
 
 def last_success(past: list[PastRun]) -> PastRun | None:
-    return next((run for run in past if not run.failed_tables), None)
+    return next((run for run in past if not (run.failed_tables or run.unfinished_tables)), None)
 
 
 def prune(pipeline: Pipeline, older_than: dt.timedelta) -> Pruned:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from sql_source.core.config import Config
 from sql_source.core.info import LoadInfo
+from sql_source.flow import rules
 from sql_source.flow.resource import Resource
 from sql_source.report import archive
 from sql_source.stores import destinations
@@ -29,7 +30,9 @@ class LastRun:
     location: str
     dataset_name: str
     pipelines_dir: str
-    tables: dict[str, dict[str, Any]] = field(default_factory=dict)  # each with its `made_by` and `rules`
+    tables: dict[str, dict[str, Any]] = field(
+        default_factory=dict
+    )  # each one's `made_by`, and if it has `rules`
 
 
 def names(config: Config) -> list[str]:
@@ -53,27 +56,10 @@ def save(pipeline: Pipeline, info: LoadInfo, resources: Mapping[str, Resource]) 
     for table, resource in resources.items():
         is_backfill = getattr(resource.hints.incremental, "end_value", None) is not None
         if table not in tables or (info.tables[table].status in ("loaded", "extracted") and not is_backfill):
-            tables[table] = {"made_by": pipeline.made_by, "rules": rules(resource)}
+            tables[table] = {"made_by": pipeline.made_by, "rules": bool(rules.of(resource))}
     note = LastRun(*place, portable(config, pipeline.pipelines_dir), tables)
     with suppress(OSError):  # a project that is read-only can still load
         archive.write(config, FOLDER / f"{name}.json", json.dumps(asdict(note)))
-
-
-def rules(resource: Resource) -> list[str]:
-    """The names of all that stands between the source's rows and the table."""
-    hints = resource.hints
-    steps = [(getattr(fn, "__name__", type(fn).__name__), is_filter) for fn, is_filter in hints.steps]
-    checks = [f"{each.type}({', '.join(map(str, each.columns))})" for each in resource.suite.expectations]
-    return [
-        *(f"the {'filter' if is_filter else 'map'} {name}" for name, is_filter in steps),
-        *(f"the exclusion of {column}" for column in hints.excluded_columns or ()),
-        *(
-            [f"only the columns {', '.join(sorted(hints.included_columns))}"]
-            if hints.included_columns
-            else []
-        ),
-        *(f"the check {name}" for name in [*checks, *(hook.name for hook in resource.hooks)]),
-    ]
 
 
 def portable(config: Config, place: str | Path) -> str:

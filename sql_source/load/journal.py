@@ -40,6 +40,7 @@ LOADS = _table(
     mark="VARCHAR",
     warnings="JSON",
     error="VARCHAR",
+    tables_in_run="BIGINT",  # a run with fewer rows here was stopped, or is still going
 )
 CHECKS = _table(
     "_sql_source_checks",
@@ -72,7 +73,7 @@ def record(run: LoadInfo, tables: Sequence[TableInfo]) -> Iterator[Write]:
         which = (run.load_id, run.pipeline_name, table.name, run.started_at)
         counts = [getattr(table, name) for name in _COUNTS]
         mark = None if table.mark is None else str(table.mark)
-        notes = (table.cursor, mark, _json(table.warnings), table.error)
+        notes = (table.cursor, mark, _json(table.warnings), table.error, run.tables_in_run)
         loads.append((*which, table.status, table.disposition, table.seconds, *counts, *notes))
         checks += [(*which, *_check_row(result)) for result in table.validation.results]
     for schema, rows in ((LOADS, loads), (CHECKS, checks)):

@@ -13,7 +13,7 @@ from sql_source.core.schema import Column, TableSchema
 from sql_source.core.types import TIMESTAMPTZ
 from sql_source.load.store import Conflict, Guard, Rows, Store, Write
 
-FORMAT_VERSION = 1  # of every table that we keep in a dataset
+FORMAT_VERSION = 2  # of every table that we keep in a dataset
 
 TABLE = TableSchema(
     "_sql_source_state",
@@ -54,10 +54,15 @@ class TableState:
     progress: dict[str, Any] = field(default_factory=dict)  # the reader's marks
     checks: dict[str, Any] = field(default_factory=dict)  # the checks' memory
     read_at: dt.datetime | None = None
+    rules: list[str] = field(default_factory=list)  # the names of its maps, filters, exclusions and checks
 
     @property
     def mark(self) -> Any:
         return self.progress.get("cursor", {}).get("mark")
+
+    @property
+    def is_mapped(self) -> bool:
+        return bool(self.shape and self.shape.altered is not None)
 
 
 def read(store: Store, pipeline: str) -> dict[str, TableState]:

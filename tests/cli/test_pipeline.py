@@ -178,11 +178,27 @@ def test_nothing_is_written_without_the_tables_maps_and_checks(cli, crm, action,
     assert crm.state == before
 
 
-def test_a_fresh_machine_may_compare_but_not_repair(cli, crm):
+def test_a_fresh_machine_knows_the_tables_maps(cli, crm, shop):
     shutil.rmtree("uncommitted")
+    names = ["--pipeline", "crm", "--dataset", "people"]
+    assert "belongs to a script" in cli("load", shop.url, "data/out.duckdb", *names, code=2).err
     argv = ["pipeline", "crm", "reconcile", "--destination", "data/out.duckdb", "--dataset", "people"]
-    cli(*argv, "--script", "crm.py")
-    assert "Run the pipeline once" in cli(*argv, "--script", "crm.py", "--repair", code=2).err
+    cli(*argv, "--script", "crm.py", "--repair")
+    edit("tables.customers.add_map(mask)", "")
+    assert "loaded with the map mask" in cli(*argv, "--script", "crm.py", "--repair", code=2).err
+
+
+def test_a_run_that_was_stopped_between_commits_is_no_success(cli, shop, monkeypatch):
+    def stop(row):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("sql_source.flow.running.run._BATCH_ROWS", 0)
+    source = dlt.sql_database(shop.url).with_resources("customers", "orders")
+    source.orders.add_map(stop)
+    with pytest.raises(KeyboardInterrupt):
+        dlt.pipeline("shop").run(source)
+    text = cli("pipeline", "shop", "info", "--max-age", "1h", code=1).out
+    assert "1 table not reached" in text and "Last success:     never" in text
 
 
 def test_tables_from_load_are_replayed_and_repaired_under_their_own_flags(cli, shop, suite):

@@ -83,6 +83,19 @@ def test_an_id_far_below_the_mark_arrives_within_the_late_window(sqlite):
     assert ids() == [10, 11, 5_000_000]
 
 
+@pytest.mark.parametrize("last", [5_000_000, 2**62])
+def test_an_id_that_was_under_way_during_the_first_load_arrives(db, last):
+    db.run("CREATE TABLE t (id BIGINT PRIMARY KEY)", f"INSERT INTO t VALUES (1), (3), ({last})")
+    assert [load(table(db, "id")).rows_read for _ in range(2)] == [3, 1]
+    db.run("INSERT INTO t VALUES (2)", "DELETE FROM t WHERE id = 3")
+    assert [load(table(db, "id")).rows_read for _ in range(2)] == [3, 1]
+    db.run(f"INSERT INTO t VALUES ({last + 900_000})")
+    load(table(db, "id"))
+    db.run(f"INSERT INTO t VALUES ({last - 1})")
+    load(table(db, "id"))
+    assert ids() == [1, 2, 3, last - 1, last, last + 900_000]
+
+
 def test_settled_rows_are_not_read_again(db):
     timed(db, (1, "2024-01-01 00:00:00"), (500_000, "2024-02-01 00:00:00"))
     for cursor in ("at", "id"):

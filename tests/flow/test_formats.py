@@ -14,6 +14,7 @@ import pytest
 
 import sql_source
 from sql_source.core import duck
+from sql_source.flow import history
 from tests.flow.copies import copied, ids, pipeline, query
 
 FORMATS = sorted((Path(__file__).parent / "formats").glob("*.sql"))
@@ -45,13 +46,21 @@ def test_a_stored_dataset_continues(dump):
     with duckdb.connect("copy.duckdb") as db:
         db.execute(dump.read_text())
     info = pipeline().run(source(SOURCE + "INSERT INTO t VALUES (4, '2024-06-02', 4);"))
-    assert [(t.rows_read, t.rows_loaded, t.warnings) for t in info.tables.values()] == [
-        (2, 0, []),
-        (3, 1, []),
-    ]
+    assert [(t.rows_loaded, t.warnings) for t in info.tables.values()] == [(0, []), (1, [])]
+    assert info.tables["t"].rows_read == 3
     assert (ids(), ids("t__quarantine"), ids("log")) == ([1, 3, 4], [2], [1, 900_000, 900_000])
     assert copied("value", "_sql_source_unfit") == [("unfit",)]
     assert query("SELECT count(DISTINCT load_id) FROM _sql_source_checks") == [(2,)]
+
+
+@pytest.mark.parametrize("dump", FORMATS, ids=lambda file: file.stem)
+def test_a_stored_dataset_has_its_history_and_can_be_repaired(dump):
+    with duckdb.connect("copy.duckdb") as db:
+        db.execute(dump.read_text())
+    with pipeline().open() as store:
+        assert history.last_success(history.runs(store, "copy")).tables == 2
+    pipeline().reconcile(source(SOURCE + "INSERT INTO log VALUES (2);").log, repair=True)
+    assert ids("log") == [1, 2, 900_000, 900_000]
 
 
 def dump_as_sql():

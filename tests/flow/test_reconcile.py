@@ -1,7 +1,7 @@
 import pytest
 import sqlalchemy as sa
 
-from sql_source import SourceError, incremental, sql_table
+from sql_source import ConfigError, SourceError, incremental, sql_table
 from tests.flow.copies import copied, ids, load, pipeline, table
 
 
@@ -93,3 +93,32 @@ def test_an_empty_or_unreachable_source_wipes_nothing_unasked(sqlite):
     assert ids() == [1, 2, 3]
     pipeline().reconcile(resource, repair=True, allow_empty=True)
     assert ids() == []
+
+
+HIDING = {
+    "the map <lambda>": lambda db: table(db).add_map(lambda row: row | {"v": 0}),
+    "the filter <lambda>": lambda db: table(db).add_filter(lambda row: row["id"] > 1),
+    "the exclusion of v": lambda db: sql_table(db.url, "t", excluded_columns=["v"]),
+    "the check expect_": lambda db: table(db).expect_column_values_to_not_be_null("v"),
+    "another query": lambda db: sql_table(db.url, "t", query="SELECT id, n, 0 AS v FROM t"),
+    "without the column v": lambda db: sql_table(
+        db.url, "t", table_adapter_callback=lambda t: t._columns.remove(t.c.v)
+    ),
+}
+
+
+@pytest.mark.parametrize("in_package", [False, True])
+@pytest.mark.parametrize("hider", HIDING)
+def test_a_repair_needs_all_that_the_table_was_loaded_through(sqlite, hider, in_package):
+    fill(sqlite)
+    if in_package:
+        pipeline().extract(HIDING[hider](sqlite))
+        pipeline().load()
+    else:
+        load(HIDING[hider](sqlite))
+    before = copied()
+    drift(sqlite)
+    with pytest.raises(ConfigError, match=hider):
+        pipeline().reconcile(table(sqlite), repair=True)
+    assert copied() == before
+    assert counts(HIDING[hider](sqlite), repair=True)[0] == 1

@@ -284,7 +284,7 @@ def test_a_table_of_many_chunks_takes_any_text_and_later_changes(postgres):
 def test_a_newer_format_is_refused(sqlite):
     simple(sqlite)
     load(table(sqlite))
-    query("UPDATE _sql_source_state SET format_version = 2")
+    query("UPDATE _sql_source_state SET format_version = 99")
     with pytest.raises(DestinationError, match="newer sql-source"):
         load(table(sqlite))
 

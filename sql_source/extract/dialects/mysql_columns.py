@@ -21,6 +21,7 @@ _KEYS = f"""
     SELECT table_name, column_name FROM information_schema.statistics
     {_WHERE} AND index_name = 'PRIMARY' ORDER BY seq_in_index
 """
+_DENIED = (1142, 1143)  # the errors for a table and for a column
 # https://dev.mysql.com/doc/dev/mysql-server/latest/field__types_8h.html
 _INTEGERS, _BIT, _DECIMAL, _STRINGS = (1, 2, 3, 8, 9), 16, 246, range(249, 256)
 _UNSIGNED_FLAG, _BINARY_CHARSET = 32, 63
@@ -57,6 +58,7 @@ def reflect(connection: sa.Connection, metadata: sa.MetaData, names: list[str]) 
             metadata,
             *columns.values(),
             sa.PrimaryKeyConstraint(*key if columns.keys() >= set(key) else ()),
+            info={"hides_columns": _hides_columns(connection, sa.table(table, schema=schema))},
         )
 
 
@@ -64,6 +66,16 @@ def describe_result(connection: sa.Connection, cursor: Any) -> list[sa.Column[An
     if connection.dialect.driver == "pymysql":  # it tells more than the standard description
         return [sa.Column(field.name, _field_type(field)) for field in cursor._result.fields]
     return [sa.Column(name, _FIELD_TYPES.get(code)) for name, code, *_ in cursor.description]
+
+
+def _hides_columns(connection: sa.Connection, table: sa.TableClause) -> bool:
+    try:
+        connection.execute(sa.select(sa.text("*")).select_from(table).limit(0)).all()
+    except sa.exc.DBAPIError as error:
+        if error.orig and error.orig.args[0] in _DENIED:
+            return True
+        raise
+    return False
 
 
 def _parse(spelled: str) -> Any:

@@ -25,6 +25,7 @@ class Bookmark:
     fingerprint: str  # of all that decides which rows are read, and how they are mapped
     size: int  # rows in a piece
     ceiling: Any = None  # the cursor's furthest value before the first piece
+    settled: list[Any] | None = None  # the cursor's tally before the first piece
     extents: dict[str, Any] = field(default_factory=dict)  # so that later pieces get the same types
     last: Boundary = None
     parts: int = 0  # they are numbered from 0

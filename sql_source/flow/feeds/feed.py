@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +21,7 @@ from sql_source.flow.hints import Hints
 from sql_source.load.plan import Plan
 
 Progress = dict[str, Any]  # how far a feed has got. It is stored with the table, through `core.tagged`
+KeyLookUp = Callable[[pa.Table], dict[str, bool]]  # see `spelling.present`
 
 
 class Origin(NamedTuple):
@@ -49,16 +50,16 @@ class Request:
 class Reading:
     schema: TableSchema  # before maps, in the source's names
     plan: Plan
-    chunks: Generator[
-        Chunk, None, None
-    ]  # after maps (see `maps.Mapper`). At least one, though it may be empty
+    chunks: Generator[Chunk, None, None]  # after maps. At least one, though it may be empty
     progress: Callable[[list[Any]], Progress] = lambda marks: {}  # what to save, given the chunks' marks
     read_at: dt.datetime = field(default_factory=lambda: dt.datetime.now(dt.timezone.utc))
     is_in_order: bool = True  # False if `plan.order` holds only within each piece
+    look_up: KeyLookUp | None = None  # if the source takes several spellings of a key for one
 
 
 class Feed(ABC):
     origin: Origin
+    rules: Sequence[str] = ()  # those that its rows have been through already. See `flow.rules`
 
     @abstractmethod
     def open(self, request: Request) -> Reading:

@@ -90,9 +90,11 @@ class Piecewise:
             if cursor and not cursor.is_backfill:
                 marks = [mark for mark in self._survey(cursor.ask_mark) if mark is not None]
                 bookmark.ceiling = (min if cursor.spec.falling else max)(marks, default=None)
+                bookmark.settled = cursor.settled
         reader.recall(bookmark.extents)
         if cursor:
             cursor.pin(bookmark.ceiling)
+            cursor.settled = bookmark.settled
 
     def _read_on(self) -> Generator[Chunk, None, None]:
         bookmark, executor = self.bookmark, self.request.executor

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,14 +11,14 @@ import pyarrow as pa
 
 from sql_source.core import tagged
 from sql_source.core.config import flag
-from sql_source.extract import catalog
+from sql_source.extract import catalog, spelling
 from sql_source.extract.cursor import Cursor
 from sql_source.extract.database import Database
 from sql_source.extract.reader import Reader, empty
 from sql_source.extract.selection import Selection
 from sql_source.flow.feeds.bookmark import behaviour
 from sql_source.flow.feeds.course import Course
-from sql_source.flow.feeds.feed import Feed, Origin, Progress, Reading, Request
+from sql_source.flow.feeds.feed import Feed, KeyLookUp, Origin, Progress, Reading, Request
 from sql_source.flow.feeds.maps import Mapper
 from sql_source.flow.feeds.sql_read import SqlRead
 from sql_source.flow.hints import SECTION, Hints
@@ -51,6 +51,8 @@ class SqlFeed(Feed):
         reader.fast = request.config.value(*SECTION, "fast_reader", kind=flag, default=True)
         reader.recall(request.progress.get("extents", {}))
         table = self._select(hints)
+        if not hints.included_columns:
+            catalog.refuse_hidden_columns(table)
         chosen = table.only(hints.chosen(table.schema)).schema
         plan = hints.plan(replace(table.schema, key=chosen.key))
         # A mark holds only for the rows that it was taken on, loaded in the same way.
@@ -76,7 +78,8 @@ class SqlFeed(Feed):
         # Only the source can order text, so then the order of arrival tells which version is the newest.
         if cursor and not cursor.is_ordered_here and plan.merges:
             plan = replace(plan, cursor=None)
-        return Reading(rows.schema, plan, chunks, progress, is_in_order=not pieces)
+        look_up = self._look_up(table, plan.key) if plan.merges and request.folder else None
+        return Reading(rows.schema, plan, chunks, progress, is_in_order=not pieces, look_up=look_up)
 
     def query(self, sql: str) -> pa.Table:
         reader = Reader(self.database)
@@ -90,6 +93,12 @@ class SqlFeed(Feed):
         self._reader, self._course = Reader(self.database), Course()
         self.database.close()
 
+    def _look_up(self, table: Selection, key: Sequence[str]) -> KeyLookUp | None:
+        keys = table.only(key)
+        if not (loose := spelling.loose_column(self.database, keys)):
+            return None
+        return lambda wanted: spelling.present(self.database, keys, loose, wanted.rename_columns(key))
+
     def _narrow(
         self, table: Selection, plan: Plan, request: Request, saved: Progress
     ) -> tuple[Selection, Cursor | None]:
@@ -100,6 +109,8 @@ class SqlFeed(Feed):
         cursor = Cursor(
             hints.incremental, self.database, self._reader.sized(table, unsized), saved.get("cursor", {})
         )
+        if request.folder and plan.disposition != "replace":  # a later run will go on from this one
+            cursor.watch_settled()
         has_versions = plan.merges and not plan.key_is_enforced
         can_compare = (
             cursor.is_ordered_here and plan.cursor in hints.chosen(table.schema) and not plan.is_mapped

@@ -53,12 +53,14 @@ def extract(load: TableLoad, packages: Path) -> None:
         "columns": list(map(astuple, reading.schema.columns)),
         "plan": asdict(reading.plan),
         "suite": resource.suite.to_json_dict(),
+        "rules": hints.rules,
         "has_hooks": bool(resource.hooks),
         "refresh": load.context.options.refresh,
         "destination": last_run.portable(load.context.config, load.context.store.location),
         "continues": recorder.continues and load.state.version,  # the state that its rows add to
         "progress": load.next_state.progress,
         "read_at": reading.read_at,
+        "keys": recorder.keys,
         "parts": recorder.parts,
     }
     parts.write_manifest(folder, manifest)
@@ -94,6 +96,7 @@ class Package(Feed):
     def __init__(self, folder: Path, facts: dict[str, Any]) -> None:
         self.folder, self.facts, self.origin = folder, facts, Origin(*facts["origin"])
         self.table: str = facts["table"]
+        self.rules = facts.get("rules", ())
         self.load_id = folder.parent.name
 
     def resource(self, originals: Iterable[Resource]) -> Resource:
@@ -145,13 +148,15 @@ class Package(Feed):
         schema = TableSchema(self.table, tuple(Column(*column) for column in facts["columns"]))
         chunks = (parts.read(self.folder, name) for name in facts["parts"])
         progress = request.progress if plan.may_be_stale else facts["progress"]
-        return Reading(schema, plan, chunks, lambda marks: progress, facts["read_at"])
+        look_up = (lambda wanted: facts["keys"]) if facts.get("keys") else None
+        return Reading(schema, plan, chunks, lambda marks: progress, facts["read_at"], look_up=look_up)
 
 
 class _Recorder(Feed):
     def __init__(self, feed: Feed, folder: Path) -> None:
         self.origin, self._feed, self._folder = feed.origin, feed, folder
         self.parts: list[str] = []
+        self.keys: dict[str, bool] = {}  # what the source said of their spellings
 
     def query(self, sql: str) -> pa.Table:
         return self._feed.query(sql)
@@ -166,7 +171,12 @@ class _Recorder(Feed):
             and plan.rereads
             and not plan.may_be_stale
         )
-        return replace(self.reading, chunks=self._recorded())
+        return replace(self.reading, chunks=self._recorded(), look_up=self.reading.look_up and self._look_up)
+
+    def _look_up(self, wanted: pa.Table) -> dict[str, bool]:
+        assert self.reading.look_up
+        self.keys |= self.reading.look_up(wanted)
+        return self.keys
 
     def _recorded(self) -> Generator[Chunk, None, None]:
         with closing(self.reading.chunks) as chunks:

@@ -9,6 +9,7 @@ from sql_source.core import duck
 from sql_source.core.errors import ConfigError, SourceError
 from sql_source.core.info import LoadInfo, align
 from sql_source.extract import objects
+from sql_source.flow import rules
 from sql_source.flow.feeds.feed import Request
 from sql_source.flow.hints import Hints
 from sql_source.flow.running.intake import Intake
@@ -16,6 +17,7 @@ from sql_source.flow.running.table_load import TableLoad
 from sql_source.load import sets
 from sql_source.load.change import Change
 from sql_source.load.plan import Plan
+from sql_source.load.state import TableState
 
 _KEYS_LISTED = 1000
 
@@ -63,6 +65,8 @@ def reconcile(load: TableLoad, *, repair: bool, keys_only: bool, allow_empty: bo
         raise ConfigError(
             "This table is not loaded yet, so there is nothing to compare. Run the pipeline first."
         )
+    if repair and (reason := rules.lacking(load.resource, load.state)):
+        raise ConfigError(reason)
     extents = {"extents": load.state.progress.get("extents", {})}
     request = Request(_as_loaded(load), load.context.config, extents)
     everything = _read_beyond_range(load, request)
@@ -76,6 +80,7 @@ def reconcile(load: TableLoad, *, repair: bool, keys_only: bool, allow_empty: bo
         table, found[kind] = stage.table(sets.only(rows, change.plan.key or change.schema.names))
         found[f"{kind}_keys"] = _first_rows(stage.db, table)
     if repair:
+        _refuse_wider_read(load.state, intake, change)
         if found["extra"] and not (allow_empty or duck.count(stage.db, everything)):
             raise SourceError(
                 "The source has no rows, so a repair would empty the table. allow_empty=True lets it."
@@ -110,6 +115,19 @@ def _differences(change: Change, everything: str, keys_only: bool) -> dict[str, 
         "extra": sets.without(held, everything, key),
         "changed": sets.unlike(sets.among(source, known, key), known, columns),
     }
+
+
+def _refuse_wider_read(saved: TableState, intake: Intake, change: Change) -> None:
+    """A query or a callback can hide rows and columns as a map does, but has no name to compare."""
+    known = saved.shape.from_source if saved.shape else change.plan.source_columns
+    added = [name for name in change.plan.source_columns if name not in known]
+    identity = saved.progress.get("identity")
+    if added or identity not in (None, intake.reading.progress([]).get("identity")):
+        how = f"without the column {added[0]}" if added else "with another query, key or disposition"
+        raise ConfigError(
+            f"The table was loaded {how}. Give the source that loaded it. "
+            "If the change is meant, run the pipeline once, and then this again."
+        )
 
 
 def _repair(load: TableLoad, intake: Intake, change: Change, extra: str, everything: str) -> None:

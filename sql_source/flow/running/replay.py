@@ -47,7 +47,7 @@ class _Kept(Feed):
             cursor=source_names.get(state.cursor or ""),
             falling=state.progress.get("cursor", {}).get("of", {}).get("falling", False),
             may_be_stale=True,
-            is_mapped=bool(state.shape and state.shape.altered is not None),
+            is_mapped=state.is_mapped,
             validity=state.validity,
         )
         rows = evolve.reshaped(quarantine.with_keys(store.relation(name)), kept.columns, columns)

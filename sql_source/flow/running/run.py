@@ -39,6 +39,7 @@ class Run:
 
     def load(self, resources: Sequence[Resource]) -> None:
         tables = in_load_order(table_names(resources, self.states, self.context.spell), self.context.spell)
+        self.info.tables_in_run = len(tables)
         with ExitStack() as cleanup:
             for resource in tables.values():
                 resource.feed.announce()

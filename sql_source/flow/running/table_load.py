@@ -15,12 +15,14 @@ from sql_source.core import naming
 from sql_source.core.errors import CheckFailed, ConfigError, SourceError
 from sql_source.core.info import TableInfo, count
 from sql_source.core.schema import TableSchema
+from sql_source.flow import rules
 from sql_source.flow.feeds import bookmark
 from sql_source.flow.feeds.column_names import ColumnNames
 from sql_source.flow.feeds.feed import ReadAgain, Reading, Request
 from sql_source.flow.feeds.retry import Retries
 from sql_source.flow.feeds.screening import EarlyScreen
 from sql_source.flow.resource import Resource
+from sql_source.flow.running import rekeyed
 from sql_source.flow.running.context import Context
 from sql_source.flow.running.intake import Intake
 from sql_source.load import quarantine, state
@@ -50,6 +52,7 @@ class TableLoad:
 
     def prepare(self) -> None:
         intake, change = self.read(self.request())
+        rekeyed.refuse_other_mask(change)
         self.judge(intake, change)
         plan, reading = change.plan, intake.reading
         self.next_state = replace(
@@ -63,6 +66,7 @@ class TableLoad:
             validity=list(plan.validity),
             progress=reading.progress(intake.marks),
             read_at=self.state.read_at if plan.may_be_stale else reading.read_at,
+            rules=self._known.rules if plan.may_be_stale and self._known.rules else rules.of(self.resource),
         )
         self.info.mark = self.next_state.mark
 
@@ -100,6 +104,8 @@ class TableLoad:
             names = {name for column in stage.columns for name in (column.name, column.source_name)}
             suite = Suite(suite.name, [check for check in suite.expectations if names >= {*check.columns}])
         change.sift()
+        if intake.reading.look_up:
+            rekeyed.drop_old_spellings(change, intake.reading.look_up)
         rejects = stage.spare_name()
         subject = Subject(
             stage.db,
