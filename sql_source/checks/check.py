@@ -38,15 +38,15 @@ class Check:
         """The action for a failure that quarantine cannot mend."""
         return "warn" if self.expectation.on_fail == "warn" else "fail"
 
-    def result_format(self, subject: Subject) -> dict[str, Any]:
-        return result_format(self.expectation.kwargs.get("result_format") or subject.result_format)
+    def result_format(self, default: str | dict[str, Any]) -> dict[str, Any]:
+        return result_format(self.expectation.kwargs.get("result_format") or default)
 
     def table(self, subject: Subject, scratch: Scratch) -> Table:
         kwargs = self.expectation.kwargs
         condition = parse_condition(kwargs.get("row_condition"), kwargs.get("condition_parser"))
-        relation = subject.whole if self.sees_held_rows else subject.new
-        complete = self.result_format(subject)["result_format"] == "COMPLETE"
-        return Table(subject, scratch, relation, condition(subject.schema), self.mostly, complete)
+        relation = subject.whole if self.sees_held_rows else subject.arriving
+        level = self.result_format(subject.result_format)["result_format"]
+        return Table(subject, scratch, relation, condition(subject.schema), self.mostly, level)
 
     def result(self, success: bool, finding: str, result: dict[str, Any], action: Action) -> CheckResult:
         return CheckResult(

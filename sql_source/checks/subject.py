@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -74,19 +74,32 @@ class Subject:
     label: str = ""  # what the user calls the table
     chunk_size: int = 100_000  # rows for each call of a hook
     read_only: bool = False  # nothing is being loaded, so nothing is moved or remembered
-    row_labels: Callable[[list[int]], list[Any]] | None = (
-        None  # for rows known by position, as in a DataFrame
-    )
+    # What rows are called, if they are known by position, as in a DataFrame.
+    row_labels: Callable[[list[int]], list[Any]] | None = None
     # The source's own query for some columns of a check's unexpected rows, if it can have one.
     source_query: Callable[[Expectation, list[str]], str | None] = lambda expectation, columns: None
     result_format: str | dict[str, Any] = "BASIC"  # for checks that name none
+    columns: list[str] | None = None  # those of the schema that may be read, if not all
+    narrow: Callable[[list[str]], str] | None = None  # some columns -> a cheaper `new` that has only those
+
+    @property
+    def names(self) -> list[str]:
+        return self.columns or self.schema.names
+
+    def only(self, columns: list[str]) -> Subject:
+        return replace(self, columns=columns, new=self.narrow(columns) if self.narrow else self.new)
+
+    @property
+    def arriving(self) -> str:
+        """The new rows."""
+        return f"(SELECT {names(self.columns)} FROM {self.new})" if self.columns else self.new
 
     @property
     def whole(self) -> str:
         """The table as it would stand after the commit."""
         if self.held is None:
-            return self.new
-        columns = names(self.schema.names)
+            return self.arriving
+        columns = names(self.names)
         return f"(SELECT {columns} FROM {self.held} UNION ALL SELECT {columns} FROM {self.new})"
 
     def table(self, name: str) -> str:
@@ -95,14 +108,16 @@ class Subject:
 
     def marked(self, with_held: bool = False) -> str:
         """The new rows, and the held ones if asked, with the columns ROW and NEW."""
-        columns = names(self.schema.names)
+        columns = names(self.names)
         if self.read_only:
             new = f"SELECT {columns}, row_number() OVER () - 1 AS {ROW}, true AS {NEW} FROM {self.new}"
-        else:
-            # Aliases uncover DuckDB's rowid where a column of that name hides it.
-            aliases = {f"c{i}": quote(name) for i, name in enumerate(self.schema.names)}
-            restored = ", ".join(f"{alias} AS {name}" for alias, name in aliases.items())
-            new = f"SELECT {restored}, rowid AS {ROW}, true AS {NEW} FROM {self.new} t({', '.join(aliases)})"
+        elif "rowid" not in map(str.lower, self.schema.names):
+            new = f"SELECT {columns}, rowid AS {ROW}, true AS {NEW} FROM {self.new}"
+        else:  # aliases uncover DuckDB's own
+            aliases = {name: f"c{place}" for place, name in enumerate(self.schema.names)}
+            restored = ", ".join(f"{aliases[name]} AS {quote(name)}" for name in self.names)
+            aliased = f"{self.new} t({', '.join(aliases.values())})"
+            new = f"SELECT {restored}, rowid AS {ROW}, true AS {NEW} FROM {aliased}"
         if self.held is None or not with_held:
             return f"({new})"
         return f"({new} UNION ALL SELECT {columns}, row_number() OVER (), false FROM {self.held})"

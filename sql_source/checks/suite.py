@@ -51,7 +51,10 @@ class Suite(Expectations["Suite"]):
         One that differs in both its arguments and `on_fail` is kept beside the other, as a second threshold.
         """
         new = checked(expectation)
+        column = new.kwargs.get("column")
         for place, old in enumerate(self.expectations):
+            if old.kwargs.get("column") != column:  # the quick test, for suites of thousands
+                continue
             if _topic(old) == _topic(new) and (old.on_fail == new.on_fail or old.kwargs == new.kwargs):
                 self.expectations[place] = new
                 return self

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from sql_source.core.errors import unknown
 
@@ -28,10 +29,15 @@ class TableSchema:
 
     def column(self, name: str) -> Column:
         """Find a column by the source's name for it, by its own, or by either in another letter case."""
-        for spell in (str, str.casefold):
-            wanted = spell(str(name))
-            found = [c for c in self.columns if spell(c.source_name or c.name) == wanted]
-            found = found or [c for c in self.columns if spell(c.name) == wanted]
-            if len(found) == 1:
-                return found[0]
-        raise unknown("column", name, self.names, self.name)
+        if column := self._by_name.get(str(name)):
+            return column
+        wanted = str(name).casefold()
+        found = [c for c in self.columns if (c.source_name or c.name).casefold() == wanted]
+        found = found or [c for c in self.columns if c.name.casefold() == wanted]
+        if len(found) != 1:
+            raise unknown("column", name, self.names, self.name)
+        return found[0]
+
+    @cached_property
+    def _by_name(self) -> dict[str, Column]:
+        return {c.name: c for c in self.columns} | {c.source_name or c.name: c for c in self.columns}

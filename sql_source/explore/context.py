@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import webbrowser
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -146,21 +145,8 @@ class DataContext:
         suite.save(suites.path(self.folder, suite.name))
         return suite
 
-    def add_expectation_suite(self, expectation_suite_name: str) -> Suite:
-        if expectation_suite_name in self.list_expectation_suite_names():
-            raise ConfigError(f"The suite {expectation_suite_name} exists. Use get_expectation_suite.")
-        return self.add_or_update_expectation_suite(expectation_suite_name)
-
-    def save_expectation_suite(
-        self, expectation_suite: Suite, expectation_suite_name: str | None = None
-    ) -> None:
-        self.add_or_update_expectation_suite(expectation_suite_name, expectation_suite)
-
     def get_expectation_suite(self, expectation_suite_name: str) -> Suite:
         return suites.load(self.folder, expectation_suite_name)
-
-    def list_expectation_suite_names(self) -> list[str]:
-        return suites.names(self.folder)
 
     # Checkpoints
 
@@ -218,9 +204,6 @@ class DataContext:
     def build_data_docs(self) -> dict[str, str]:
         """Bring the site up to date, and return its address by the site's name."""
         return {"local_site": data_docs.build_data_docs(self.config).as_uri()}
-
-    def open_data_docs(self) -> None:
-        webbrowser.open(self.build_data_docs()["local_site"])
 
 
 def _request(given: Request, parts: Mapping[str, Any]) -> BatchRequest:

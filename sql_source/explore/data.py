@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import os
 import tempfile
@@ -14,6 +15,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from sql_source.checks import Subject
 from sql_source.core import duck, naming
 from sql_source.core.chunk import UNFIT, Chunk
 from sql_source.core.errors import ConfigError
@@ -30,6 +32,7 @@ from sql_source.flow.resource import Resource
 log = logging.getLogger("sql_source")
 
 _MEMORY = "2GB"  # for streamed rows. The rest of them wait on disk
+_SMALL = 100_000  # rows
 
 
 class Stream(Protocol):
@@ -45,29 +48,48 @@ class Stream(Protocol):
 
 @dataclass(frozen=True)
 class Relation:
-    """Rows in a DuckDB of their own, where `sql` names them."""
+    """Rows in the table `data`, on a connection of their own."""
 
     db: duck.Connection
-    sql: str
-    schema: TableSchema  # with the source's key, if it has one and its columns were read
+    schema: TableSchema  # every column, read or not
+    columns: list[str]  # those that were read
     rows: int
+    lent: pa.Table | None = None  # the rows, if DuckDB reads them where they are
+
+    def subject(self, **options: Any) -> Subject:
+        narrow = None if self.lent is None else self.lend
+        rows = Subject(self.db, self.schema, "data", new_rows=self.rows, read_only=True, narrow=narrow)
+        is_whole = len(self.columns) == len(self.schema.columns)
+        return replace(rows, columns=None if is_whole else self.columns, **options)
+
+    def lend(self, columns: list[str]) -> str:
+        """A relation with only these columns, until the next call."""
+        assert self.lent is not None
+        self.db.register("some_columns", self.lent.select(columns))
+        return "some_columns"
+
+    def only(self, db: duck.Connection, columns: tuple[Column, ...]) -> Relation:
+        """Some of the columns, on another connection to the same database."""
+        schema = TableSchema(self.schema.name, columns)
+        if (lent := self.lent) is not None:
+            db.register("data", lent := lent.select(schema.names))
+        return Relation(db, schema, schema.names, self.rows, lent)
+
+    def to_arrow(self) -> pa.Table:
+        return duck.to_arrow(self.db, "FROM data")
 
 
 def to_relation(data: Any, columns: Iterable[str] | None = None, limit: int | None = None) -> Relation:
     """Read a table, frame, file, resource, asset or batch: these columns, and the first `limit` rows."""
     source = opened(data)
-    whole = schema_of(source)
-    wanted = whole.names if columns is None else [whole.column(name).name for name in columns]
-    schema = TableSchema(
-        whole.name,
-        tuple(column for column in whole.columns if column.name in wanted),
-        whole.key if set(wanted).issuperset(whole.key) else (),
-    )
+    schema = schema_of(source)
     if isinstance(source, pa.Table):
-        return _lent(source.select(schema.names).slice(0, limit), schema)
+        return _lent(source[:limit], distinct_names(schema))
+    wanted = set(schema.names if columns is None else columns)
+    names = [name for name in schema.names if name in wanted]
     while True:
-        with suppress(TooNarrow), closing(source.chunks(schema.names, limit)) as chunks:
-            return _copied(chunks, schema, limit)
+        with suppress(TooNarrow), closing(source.chunks(names, limit)) as chunks:
+            return _copied(chunks, schema, names, limit)
 
 
 def opened(data: Any) -> pa.Table | Stream:
@@ -112,35 +134,40 @@ def distinct_names(schema: TableSchema) -> TableSchema:
 
 
 def _lent(data: pa.Table, schema: TableSchema) -> Relation:
-    db, schema = duck.connect(), distinct_names(schema)
-    db.register("data", data.rename_columns(schema.names))
-    return Relation(db, "data", schema, len(data))
+    # Starting a database takes longer than checking a small table, which one thread reads anyway.
+    db = duck.calculator() if len(data) < _SMALL else duck.connect()
+    data = data.rename_columns(schema.names)
+    db.register("data", data)
+    return Relation(db, schema, schema.names, len(data), data)
 
 
-def _copied(chunks: Iterable[Chunk], schema: TableSchema, limit: int | None) -> Relation:
+def _copied(chunks: Iterable[Chunk], schema: TableSchema, names: list[str], limit: int | None) -> Relation:
     spill = Path(tempfile.gettempdir(), f"sql_source_{uuid.uuid4().hex}")  # DuckDB makes and removes it
     db = duck.connect(memory_limit=_MEMORY, temp_directory=str(spill))
     stored, rows, unfit = None, 0, 0
     for chunk in chunks:
-        if stored is None:
-            read = {column.name: column for column in chunk.columns}
-            stored = _create(db, replace(schema, columns=tuple(read.get(c.name, c) for c in schema.columns)))
+        stored = stored or _created(db, schema, names, chunk.columns)
         data = chunk.data if limit is None else chunk.data[: limit - rows]
         # A map may leave a column out of some rows.
-        arrays = [data[name] if name in data.column_names else pa.nulls(len(data)) for name in schema.names]
-        with duck.registered(db, pa.table(arrays, stored.names)) as lent:
+        present = dict(zip(data.column_names, data.columns, strict=True))
+        arrays = [present[name] if name in present else pa.nulls(len(data)) for name in names]
+        with duck.registered(db, pa.table(arrays, stored.columns)) as lent:
             db.execute(f"INSERT INTO data FROM {lent}")
-        if UNFIT.name in data.column_names:
+        if UNFIT.name in present:
             unfit += len(data) - data[UNFIT.name].null_count
         if (rows := rows + len(data)) == limit:
             break
     if unfit:
         message = f"{schema.name} has values that do not fit their column's type, in {unfit:,} of its rows."
         log.warning("%s They count as missing. A pipeline's load lists them.", message)
-    return Relation(db, "data", stored or _create(db, schema), rows)
+    return replace(stored or _created(db, schema, names, ()), rows=rows)
 
 
-def _create(db: duck.Connection, schema: TableSchema) -> TableSchema:
-    schema = distinct_names(schema)
-    db.execute(f"CREATE TABLE data {duck.definition(guessed(schema).columns)}")
-    return schema
+def _created(db: duck.Connection, schema: TableSchema, names: list[str], read: Iterable[Column]) -> Relation:
+    """An empty table for the named columns, in the types that the read gave them."""
+    found, wanted = {column.name: column for column in read}, set(names)
+    is_read = [name in wanted for name in schema.names]
+    schema = distinct_names(replace(schema, columns=tuple(found.get(c.name, c) for c in schema.columns)))
+    columns = list(itertools.compress(guessed(schema).columns, is_read))
+    db.execute(f"CREATE TABLE data {duck.definition(columns)}")
+    return Relation(db, schema, [column.name for column in columns], 0)

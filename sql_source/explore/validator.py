@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from sql_source.checks import Expectations, Subject, Suite, expectation_types, judge
+from sql_source.checks import Expectations, Suite, expectation_types, judge
 from sql_source.core import duck
 from sql_source.core.config import project_folder
 from sql_source.core.errors import ConfigError
 from sql_source.core.results import CheckResult, Expectation, Validation
 from sql_source.explore import suites
 from sql_source.explore.assets.batch import Batch, BatchRequest
-from sql_source.explore.data import Relation, to_relation
+from sql_source.explore.data import to_relation
 from sql_source.explore.view import View
 from sql_source.report import notebook
 
@@ -60,7 +60,7 @@ class Validator(Expectations[CheckResult]):
 
     def _expect(self, expectation: Expectation) -> CheckResult:
         suite = Suite(self.expectation_suite.name, [expectation])
-        (result,) = self._judge(suite, self._view.relation(suite, more_to_come=True), "BASIC").results
+        (result,) = self._judge(suite, "BASIC", more_to_come=True).results
         self.expectation_suite.add(expectation)
         return result
 
@@ -72,14 +72,12 @@ class Validator(Expectations[CheckResult]):
         expectation_suite: SavedSuite | None = None,  # as Great Expectations calls it
     ) -> Validation:
         """Run a whole suite, by default the one collected here. It reads only the columns that it needs."""
-        suite = Suite.load(
-            next(s for s in (suite, expectation_suite, self.expectation_suite) if s is not None)
-        )
-        return self._judge(suite, self._view.relation(suite), result_format)
+        given = next(s for s in (suite, expectation_suite, self.expectation_suite) if s is not None)
+        return self._judge(given if isinstance(given, Suite) else Suite.load(given), result_format)
 
     def head(self, n_rows: int = 5, fetch_all: bool = False) -> Any:
         """The first rows, as a pandas DataFrame, or as an Arrow table if pandas is not installed."""
-        rows = _to_arrow(to_relation(self._view.source, limit=None if fetch_all else n_rows))
+        rows = to_relation(self._view.source, limit=None if fetch_all else n_rows).to_arrow()
         # Integers beside a NULL would otherwise become floats, and long ones would change.
         return rows.to_pandas(integer_object_nulls=True) if importlib.util.find_spec("pandas") else rows
 
@@ -108,14 +106,12 @@ class Validator(Expectations[CheckResult]):
         suite = self.get_expectation_suite(discard_failed_expectations)
         return suite.save(filepath or suites.path(project, suite.name))
 
-    def _judge(self, suite: Suite, rows: Relation, result_format: str | dict[str, Any]) -> Validation:
-        subject = Subject(
-            rows.db,
-            rows.schema,
-            new=rows.sql,
-            new_rows=rows.rows,
+    def _judge(
+        self, suite: Suite, result_format: str | dict[str, Any], more_to_come: bool = False
+    ) -> Validation:
+        rows = self._view.relation(suite, result_format, more_to_come)
+        subject = rows.subject(
             label=self._view.label,
-            read_only=True,
             row_labels=self._view.row_labels,
             source_query=self._view.source_query,
             result_format=result_format,
@@ -129,7 +125,7 @@ class Validator(Expectations[CheckResult]):
         if not self._context:
             raise ConfigError(f"The datasource {name!r} is out of reach. Use context.get_validator.")
         batch = self._context.get_batch(datasource_name=name, runtime_parameters={"query": query})
-        return _to_arrow(to_relation(batch))
+        return to_relation(batch).to_arrow()
 
 
 def _neighbours(batch: Batch, db: duck.Connection) -> Callable[[str], str]:
@@ -138,11 +134,7 @@ def _neighbours(batch: Batch, db: duck.Connection) -> Callable[[str], str]:
     @functools.cache
     def lend(name: str) -> str:
         other, lent = to_relation(batch.neighbour(name)), f"other_{uuid.uuid4().hex}"
-        db.register(lent, _to_arrow(other))
+        db.register(lent, other.to_arrow())
         return duck.typed(lent, other.schema.columns)
 
     return lend
-
-
-def _to_arrow(relation: Relation) -> pa.Table:
-    return duck.to_arrow(relation.db, f"FROM {relation.sql}")

@@ -245,6 +245,14 @@ def test_verdicts_are_reused_while_nothing_changes():
     assert [r.success for r in table.run()] == [True, False, False]
 
 
+def test_a_verdict_under_a_condition_is_not_reused_since_that_may_read_the_clock():
+    suite = Suite().expect_table_row_count_to_be_between(1, row_condition="seen > now() - INTERVAL 1 DAY")
+    table = Loads(suite, seen="TIMESTAMPTZ")
+    assert table.run((dt.datetime.now(dt.timezone.utc),))[0].success
+    table.db.execute("UPDATE orders SET seen = seen - INTERVAL 2 DAY")  # as if two days had passed
+    assert not table.run()[0].success
+
+
 def test_freshness_runs_with_no_new_rows():
     table = Loads(Suite().expect_table_to_be_fresh("at", "2 hours"), at="TIMESTAMPTZ")
     assert not table.run()[0].success

@@ -60,7 +60,7 @@ def test_the_interactive_workflow(context, postgres):
 
 def test_a_checkpoint_keeps_its_choice_of_batches(context):
     asset = context.add_sql("shop", demo.shop()).get_asset("customers").add_splitter_column_value("phone")
-    context.save_expectation_suite(gx.Suite("few").expect_table_row_count_to_be_between(30))
+    context.add_or_update_expectation_suite("few", gx.Suite().expect_table_row_count_to_be_between(30))
     requests = [asset.build_batch_request({"phone": phone}) for phone in (None, "none such")]
     for name, request in zip(("nulls", "nothing"), requests, strict=True):
         context.add_or_update_checkpoint(
@@ -81,10 +81,9 @@ def test_a_saved_suite_is_taken_up_again(context):
     validator.expect_column_values_to_be_unique("id")
     validator.save_expectation_suite()
     assert len(gx.get_context().get_validator(asset).expectation_suite.expectations) == 1
-    with pytest.raises(ConfigError, match="exists"):
-        context.add_expectation_suite("orders")
+    assert context.get_expectation_suite("orders").expectations == validator.expectation_suite.expectations
     with pytest.raises(ConfigError, match="plain name"):
-        context.add_expectation_suite("../orders")
+        context.add_or_update_expectation_suite("../orders")
 
 
 def test_what_cannot_be_saved_works_in_this_process(context, caplog):

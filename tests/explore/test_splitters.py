@@ -78,7 +78,7 @@ SAMPLERS = [
 
 def ids(data):
     rows = to_relation(data, ["id"])
-    return duck.scalar(rows.db, f"SELECT list(id ORDER BY id) FROM {rows.sql}")
+    return duck.scalar(rows.db, "SELECT list(id ORDER BY id) FROM data")
 
 
 def batches(asset):

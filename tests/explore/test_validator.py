@@ -39,6 +39,20 @@ def reads(shop):
     return statements
 
 
+def test_the_columns_that_a_result_format_asks_for_are_read(shop):
+    suite = Suite().expect_column_values_to_be_null("total")
+    first = gx.Validator(shop.get_asset("orders")).head(1).iloc[0]
+    for form, listed in [
+        ({"include_unexpected_rows": True}, "unexpected_rows"),
+        (
+            {"result_format": "SUMMARY", "unexpected_index_column_names": ["status"]},
+            "partial_unexpected_index_list",
+        ),
+    ]:
+        (found,) = gx.Validator(shop.get_asset("orders")).validate(suite, form).results
+        assert found.result[listed][0]["status"] == first["status"]
+
+
 @pytest.mark.parametrize("make", [pa.table, pd.DataFrame, pl.DataFrame, pl.LazyFrame])
 def test_frames(make):
     validator = gx.Validator(make(DATA))

@@ -58,7 +58,7 @@ class Expectations(
 def register_expectation(build: Builder) -> Builder:
     """Make a function that returns `Rows` or `Whole` a method of suites, resources and validators."""
     name = build.__name__
-    if not name.startswith("expect_") or _is_built_in(name):
+    if not name.startswith("expect_") or is_built_in(name):
         raise ConfigError(f"{name} needs another name: one that starts with expect_, and is not built in.")
 
     @functools.wraps(build)
@@ -72,8 +72,8 @@ def register_expectation(build: Builder) -> Builder:
 
 
 def known_to_gx(name: str) -> bool:
-    return _is_built_in(name) and name not in _NOT_IN_GX
+    return is_built_in(name) and name not in _NOT_IN_GX
 
 
-def _is_built_in(name: str) -> bool:
+def is_built_in(name: str) -> bool:
     return any(name in vars(group) for group in Expectations.__bases__)

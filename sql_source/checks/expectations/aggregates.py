@@ -9,6 +9,7 @@ from statistics import median
 from typing import Any, Literal
 
 from sql_source.checks.declare import Options, Unpack, expectation, one_of
+from sql_source.checks.expectations.ranges import number_range, value_range
 from sql_source.checks.rules import Outcome, Whole
 from sql_source.checks.rules.fields import Bounds, Field, exact, moment, show
 from sql_source.checks.rules.table import Table
@@ -21,138 +22,59 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 class AggregateExpectations:
     """Aggregates"""
 
-    @expectation
-    def expect_column_min_to_be_between(
-        self,
-        column: str,
-        min_value: Any = None,
-        max_value: Any = None,
-        strict_min: bool = False,
-        strict_max: bool = False,
-        **_: Unpack[Options],
-    ) -> Whole:
+    @value_range
+    def expect_column_min_to_be_between(self, column: str, bounds: Bounds) -> Whole:
         """The smallest value lies within the bounds."""
-        bounds = Bounds(min_value, max_value, strict_min, strict_max)
         return _extreme(f"The minimum of {column}", column, "min", bounds)
 
-    @expectation
-    def expect_column_max_to_be_between(
-        self,
-        column: str,
-        min_value: Any = None,
-        max_value: Any = None,
-        strict_min: bool = False,
-        strict_max: bool = False,
-        **_: Unpack[Options],
-    ) -> Whole:
+    @value_range
+    def expect_column_max_to_be_between(self, column: str, bounds: Bounds) -> Whole:
         """The largest value lies within the bounds."""
-        bounds = Bounds(min_value, max_value, strict_min, strict_max)
         return _extreme(f"The maximum of {column}", column, "max", bounds)
 
-    @expectation
-    def expect_column_sum_to_be_between(
-        self,
-        column: str,
-        min_value: float | None = None,
-        max_value: float | None = None,
-        strict_min: bool = False,
-        strict_max: bool = False,
-        **_: Unpack[Options],
-    ) -> Whole:
+    @number_range
+    def expect_column_sum_to_be_between(self, column: str, bounds: Bounds) -> Whole:
         """The sum lies within the bounds. It is exact for integers and decimals, and 0 for no values."""
-        bounds = Bounds(min_value, max_value, strict_min, strict_max)
         return _figure(f"The sum of {column}", bounds, lambda t: [_sum(t[column])])
 
-    @expectation
-    def expect_column_mean_to_be_between(
-        self,
-        column: str,
-        min_value: float | None = None,
-        max_value: float | None = None,
-        strict_min: bool = False,
-        strict_max: bool = False,
-        **_: Unpack[Options],
-    ) -> Whole:
+    @number_range
+    def expect_column_mean_to_be_between(self, column: str, bounds: Bounds) -> Whole:
         """The mean lies within the bounds."""
-        bounds = Bounds(min_value, max_value, strict_min, strict_max)
-        return _figure(f"The mean of {column}", bounds, lambda t: _sum_and_count(t[column]), _mean)
+        return _figure(
+            f"The mean of {column}", bounds, lambda t: [_sum(t[column]), f"count({t[column]})"], _mean
+        )
 
-    @expectation
-    def expect_column_median_to_be_between(
-        self,
-        column: str,
-        min_value: Any = None,
-        max_value: Any = None,
-        strict_min: bool = False,
-        strict_max: bool = False,
-        **_: Unpack[Options],
-    ) -> Whole:
+    @value_range
+    def expect_column_median_to_be_between(self, column: str, bounds: Bounds) -> Whole:
         """The exact median lies within the bounds."""
-        bounds = Bounds(min_value, max_value, strict_min, strict_max).checked()
 
         def decide(t: Table) -> Outcome:
             field = t[column] if t[column].kind == "time" else Field(column, t[column].number, t[column].type)
             return _observed(t.quantiles(field, [0.5])[0], bounds, field.coerce)
 
-        return Whole(f"The median of {column} must be {bounds}", decide)
+        return Whole(f"The median of {column} must be {bounds.checked()}", decide)
 
-    @expectation
-    def expect_column_stdev_to_be_between(
-        self,
-        column: str,
-        min_value: float | None = None,
-        max_value: float | None = None,
-        strict_min: bool = False,
-        strict_max: bool = False,
-        **_: Unpack[Options],
-    ) -> Whole:
+    @number_range
+    def expect_column_stdev_to_be_between(self, column: str, bounds: Bounds) -> Whole:
         """The standard deviation of the sample lies within the bounds. It needs two values."""
-        bounds = Bounds(min_value, max_value, strict_min, strict_max)
         return _figure(
             f"The standard deviation of {column}", bounds, lambda t: [f"stddev_samp({t[column].number})"]
         )
 
-    @expectation
-    def expect_column_unique_value_count_to_be_between(
-        self,
-        column: str,
-        min_value: int | None = None,
-        max_value: int | None = None,
-        strict_min: bool = False,
-        strict_max: bool = False,
-        **_: Unpack[Options],
-    ) -> Whole:
+    @number_range
+    def expect_column_unique_value_count_to_be_between(self, column: str, bounds: Bounds) -> Whole:
         """The number of distinct values, missing ones aside, lies within the bounds."""
-        bounds = Bounds(min_value, max_value, strict_min, strict_max)
         return _figure(f"The number of distinct values of {column}", bounds, lambda t: [_distinct(t[column])])
 
-    @expectation
-    def expect_column_proportion_of_unique_values_to_be_between(
-        self,
-        column: str,
-        min_value: float | None = None,
-        max_value: float | None = None,
-        strict_min: bool = False,
-        strict_max: bool = False,
-        **_: Unpack[Options],
-    ) -> Whole:
+    @number_range
+    def expect_column_proportion_of_unique_values_to_be_between(self, column: str, bounds: Bounds) -> Whole:
         """Distinct values, as a share of the values that are not missing, lie within the bounds."""
-        bounds = Bounds(min_value, max_value, strict_min, strict_max)
         what = f"The share of distinct values in {column}"
         return _figure(what, bounds, lambda t: [_distinct(t[column]), f"count({t[column]})"], _share)
 
-    @expectation
-    def expect_column_proportion_of_non_null_values_to_be_between(
-        self,
-        column: str,
-        min_value: float | None = None,
-        max_value: float | None = None,
-        strict_min: bool = False,
-        strict_max: bool = False,
-        **_: Unpack[Options],
-    ) -> Whole:
+    @number_range
+    def expect_column_proportion_of_non_null_values_to_be_between(self, column: str, bounds: Bounds) -> Whole:
         """The share of rows that have a value lies within the bounds."""
-        bounds = Bounds(min_value, max_value, strict_min, strict_max)
         what = f"The share of rows with a value in {column}"
         return _figure(what, bounds, lambda t: [f"count({t[column]})", "count(*)"], _share)
 
@@ -281,10 +203,6 @@ def _sum(field: Field) -> str:
     if field.kind == "float":
         return f"coalesce(CASE WHEN isfinite(sum({field})) THEN fsum({field}) ELSE sum({field}) END, 0)"
     return f"coalesce(sum({field.number}), 0)"
-
-
-def _sum_and_count(field: Field) -> list[str]:
-    return [_sum(field), f"count({field})"]
 
 
 def _mean(total: Any, count: int) -> float | None:

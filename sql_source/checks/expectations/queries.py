@@ -105,4 +105,4 @@ def _rows(table: Table, relation: str) -> list[dict[str, Any]]:
 
 
 def _details(table: Table, **rows: list[dict[str, Any]]) -> dict[str, Any]:
-    return {"details": rows} if table.complete_result else {}
+    return {"details": rows} if table.result_format == "COMPLETE" else {}

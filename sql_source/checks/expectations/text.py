@@ -7,15 +7,17 @@ import json
 import re
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from sql_source.checks.declare import Options, Unpack, expectation, one_of
-from sql_source.checks.rules import Rows
+from sql_source.checks.expectations.ranges import number_range
+from sql_source.checks.rules import Rows, json_schemas
 from sql_source.checks.rules.fields import Bounds, Field
 from sql_source.checks.rules.regexes import compiled, matches
 from sql_source.checks.rules.table import Table
 from sql_source.core.duck import literal
-from sql_source.core.errors import ConfigError, require
+from sql_source.core.errors import ConfigError
 
 MatchOn = Literal["any", "all"]
 
@@ -27,18 +29,10 @@ _ISO_TIME = (
 class TextExpectations:
     """Text"""
 
-    @expectation
-    def expect_column_value_lengths_to_be_between(
-        self,
-        column: str,
-        min_value: int | None = None,
-        max_value: int | None = None,
-        strict_min: bool = False,
-        strict_max: bool = False,
-        **_: Unpack[Options],
-    ) -> Rows:
+    @number_range
+    def expect_column_value_lengths_to_be_between(self, column: str, bounds: Bounds) -> Rows:
         """Each value's length, in characters, lies within the bounds."""
-        return _length(column, Bounds(min_value, max_value, strict_min, strict_max))
+        return _length(column, bounds)
 
     @expectation
     def expect_column_value_lengths_to_equal(self, column: str, value: int, **_: Unpack[Options]) -> Rows:
@@ -138,7 +132,7 @@ class TextExpectations:
             )
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # about time zones that it does not know
-                return t.ask_python(t[column], _reads(parse), f"CASE WHEN {is_iso} THEN true END")
+                return t.ask_python(_at_one(t[column]), _reads(parse), f"CASE WHEN {is_iso} THEN true END")
 
         return Rows(f"{column} must be readable as a date or a time", [column], good)
 
@@ -162,27 +156,12 @@ class TextExpectations:
         self, column: str, json_schema: dict[str, Any], **_: Unpack[Options]
     ) -> Rows:
         """Each value is JSON that meets a JSON Schema. It needs `jsonschema`, and never fetches a `$ref`."""
-        jsonschema = require("jsonschema", "jsonschema", "A JSON Schema check")
-        dialect = jsonschema.validators.validator_for(json_schema)
-        try:
-            dialect.check_schema(json_schema)
-        except jsonschema.SchemaError as error:
-            raise ConfigError(f"json_schema is not a valid schema: {error.message}.") from None
-        referencing = require("referencing", "jsonschema", "A JSON Schema check")
-        validator = dialect(json_schema, registry=referencing.Registry())
-
-        def meets(text: str) -> bool:
-            try:
-                return bool(validator.is_valid(json.loads(text)))
-            except (ValueError, RecursionError):
-                return False
-            except referencing.exceptions.Unresolvable as error:
-                raise ConfigError(f"The JSON Schema refers to {error.ref!r}, which is not in it.") from None
+        test = json_schemas.meets(json_schema)
 
         def good(t: Table) -> str:
             field = t[column]
             return t.ask_python(
-                field if field.kind == "text" else Field(column, f"to_json({field})", "JSON"), meets
+                field if field.kind == "text" else Field(column, f"to_json({field})", "JSON"), test
             )
 
         return Rows(f"{column} must meet its JSON Schema", [column], good)
@@ -193,17 +172,19 @@ def _length(column: str, bounds: Bounds) -> Rows:
         raise ConfigError("give min_value, max_value or both.")
 
     def good(t: Table) -> str:
-        def fits(length: str) -> str:
+        def fits(length: str, bounds: Bounds = bounds) -> str:
             return bounds.sql(Field(column, length, "BIGINT"))
 
         if t[column].type == "BLOB":
             return fits(f"octet_length({t[column]})")
         # Counting characters is slow, and a character has one to four bytes.
-        size = f"strlen({t[column].text})"
-        surely = fits(size)
-        if (bounds.low or 0) + bounds.strict_low > 1:
-            surely += f" AND {fits(f'({size} + 3) // 4')}"
-        return f"CASE WHEN {surely} THEN true ELSE {fits(f'length({t[column].text})')} END"
+        surely = replace(bounds, low=bounds.low and 4 * bounds.low)
+        if bounds.low == 1 and not bounds.strict_low:
+            surely = bounds
+        counted = fits(f"length({t[column].text})")
+        if len(surely.ends) == 2 and surely.low > surely.high:
+            return counted
+        return f"CASE WHEN {fits(f'strlen({t[column].text})', surely)} THEN true ELSE {counted} END"
 
     return Rows(f"The length of {column} must be {bounds}", [column], good)
 
@@ -244,15 +225,23 @@ def _text(field: Field) -> str:
     return field.text
 
 
+def _at_one(field: Field) -> Field:
+    """The text with a valid time of day set to 1:00. `dateutil` judges both alike, and far fewer differ."""
+    rest, zone = r"[0-5]\d(?::[0-5]\d(?:\.\d{1,9})?)?", r"Z| UTC| GMT| ?[+-]\d\d:?\d\d|"
+    # An hour past 12 goes with neither AM nor PM.
+    clock = rf"( |\dT)(?:(?:0?\d|1[0-2]):{rest}( [AP]M)|(?:[01]?\d|2[0-3]):{rest})({zone})$"
+    return Field(field.name, rf"regexp_replace({field.text}, '{clock}', '\11:00\2\3')", "VARCHAR")
+
+
 def _fits_format(text: str, form: str) -> str:
     """SQL for the texts on which no doubt is possible: DuckDB and Python read times in different ways."""
-    if not re.fullmatch(r"(%[YmdHMS]|[^%])+", form):
+    if not re.fullmatch(r"(%[YmdHMSf]|[^%])+", form):
         return "NULL"
     time = f"try_strptime({text}, {literal(form)})"
     unchanged = f"{time} BETWEEN '1000-01-01' AND '9999-12-31' AND strftime({time}, {literal(form)}) = {text}"
     # Python takes nothing without this outline: digits for each number, and a character for each other one.
     outline = "".join(
-        r" ?\pN{1,4}" if number else r"\PN+" if space else r"[\s\S]"
+        r" ?\pN{1,6}" if number else r"\PN+" if space else r"[\s\S]"
         for number, space in re.findall(r"(%.)|(\s+)|.", form)
     )
     return f"CASE WHEN {unchanged} THEN true WHEN NOT regexp_full_match({text}, '{outline}') THEN false END"

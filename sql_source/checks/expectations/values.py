@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from sql_source.checks.declare import Options, Unpack, expectation
+from sql_source.checks.expectations.ranges import value_range
 from sql_source.checks.rules import Rows
 from sql_source.checks.rules.fields import Bounds, show
 from sql_source.checks.rules.table import Table
@@ -32,22 +33,13 @@ class ValueExpectations:
         """Every value is missing. NaN counts as missing."""
         return Rows(f"{column} must be null", [column], lambda t: f"{t[column]} IS NULL", skip="never")
 
-    @expectation
-    def expect_column_values_to_be_between(
-        self,
-        column: str,
-        min_value: Any = None,
-        max_value: Any = None,
-        strict_min: bool = False,
-        strict_max: bool = False,
-        **_: Unpack[Options],
-    ) -> Rows:
+    @value_range
+    def expect_column_values_to_be_between(self, column: str, bounds: Bounds) -> Rows:
         """Each value lies within the bounds, of which one may be left out. A strict bound is itself outside.
 
         Decimals compare exactly, and times in UTC.
         """
-        bounds = Bounds(min_value, max_value, strict_min, strict_max).checked()
-        if not bounds.ends:
+        if not bounds.checked().ends:
             raise ConfigError("give min_value, max_value or both.")
         return Rows(f"{column} must be {bounds}", [column], lambda t: bounds.sql(t[column]))
 

@@ -22,7 +22,7 @@ _KEPT_IN_A_LOAD = 1000
 def describe(test: RowTest, found: Count) -> tuple[str, dict[str, Any]]:
     """The finding and the result. Only a check with unexpected rows costs a query."""
     subject = test.table.subject
-    form = test.check.result_format(subject)
+    form = test.check.result_format(subject.result_format)
     level, partial = form["result_format"], form["partial_unexpected_count"]
     detailed = level in ("SUMMARY", "COMPLETE")
     columns, key = _shown_columns(test), list(subject.schema.key)
@@ -32,7 +32,7 @@ def describe(test: RowTest, found: Count) -> tuple[str, dict[str, Any]]:
     limit = max(partial, _EXAMPLES)
     if level == "COMPLETE":
         limit = found.unexpected if subject.read_only else _KEPT_IN_A_LOAD
-    wanted = subject.schema.names if form.get("include_unexpected_rows") else [*key, *columns, *index]
+    wanted = subject.names if form.get("include_unexpected_rows") else [*key, *columns, *index]
     rows = _first_rows(test, wanted, limit, numbered=bool(labels)) if found.unexpected else []
     finding = finding_of(subject, found, rows, columns, whole_table=test.check.among != "none")
     if level == "BOOLEAN_ONLY":
@@ -119,7 +119,7 @@ def _shown_columns(test: RowTest) -> list[str]:
     assert isinstance(test.check.rule, Rows)
     if test.check.rule.columns:
         return list(dict.fromkeys(test.table[column].name for column in test.check.rule.columns))
-    every = test.table.subject.schema.names
+    every = test.table.subject.names
     mentioned = [name for name in every if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", test.good)]
     return mentioned or every[:1]
 

@@ -11,8 +11,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sql_source.checks.check import Check
+from sql_source.checks.expectations import is_built_in
 from sql_source.checks.judging import rows
 from sql_source.checks.judging.evidence import describe
+from sql_source.checks.judging.groups import in_groups
 from sql_source.checks.judging.history import compare_with_history
 from sql_source.checks.judging.hooks import Hook, run_hook
 from sql_source.checks.judging.quarantine import move_rows, steady_row_numbers
@@ -71,7 +73,8 @@ class _Trial:
         row_checks = [check for check in fresh if check.among in ("none", "neighbours")]
         moved = self.quarantine(self.judge_rows(row_checks) | self.judge_hooks(hooks))
         self.settle([check for check in fresh if check.among == "all"], row_checks, moved)
-        self.judge_table([check for check in fresh if check.among is None])
+        for subject, group in in_groups(self.subject, [check for check in fresh if check.among is None]):
+            self.judge_table(subject, group)
         if self.subject.replace and 0 < self.subject.new_rows == self.rejected:
             for name, result in self.results.items():
                 if result.action == "quarantine":
@@ -104,11 +107,18 @@ class _Trial:
 
     def judge_rows(self, checks: list[Check]) -> dict[str, str]:
         """Record each result, and return the blame of the checks that found unexpected new rows."""
+        blames: dict[str, str] = {}
+        for subject, group in in_groups(self.subject, checks):
+            blames |= self.judge_group(subject, group)
+        self.blamed.update(blames)
+        return {check.name: blames[check.name] for check in checks if check.name in blames}
+
+    def judge_group(self, subject: Subject, checks: list[Check]) -> dict[str, str]:
         tests, blames = [], {}
         for check in checks:
             with self.guarded(check):
-                tests.append(RowTest.of(check, self.subject, self.scratch))
-        counts = rows.count(self.subject, [test for test in tests if not self.tallied(test.check)])
+                tests.append(RowTest.of(check, subject, self.scratch))
+        counts = rows.count(subject, [test for test in tests if not self.tallied(test.check)])
         for test in tests:
             with self.guarded(test.check):
                 found = self.tallied(test.check) or counts[test.check.name]
@@ -117,7 +127,6 @@ class _Trial:
                 self.results[test.check.name] = self.decide(test, found)
                 if found.unexpected > found.old:
                     blames[test.check.name] = test.blame
-        self.blamed.update(blames)
         return blames
 
     def decide(self, test: RowTest, found: Count) -> CheckResult:
@@ -165,13 +174,13 @@ class _Trial:
                 self.results[name] = _combined(first, self.results[name], name in blames)
             checks = unique + inward if moved else []
 
-    def judge_table(self, checks: list[Check]) -> None:
+    def judge_table(self, subject: Subject, checks: list[Check]) -> None:
         ready, wanted = [], []
         for check in checks:
             with self.guarded(check):
                 assert isinstance(check.rule, Whole)
                 history = self.recall("metrics", check.name) or []
-                table = replace(check.table(self.subject, self.scratch), history=history)
+                table = replace(check.table(subject, self.scratch), history=history)
                 wanted.append((check.name, table.sql, check.rule.measures(table)))
                 ready.append((check, table))
         measured = measure_together(self.subject.db, wanted)
@@ -189,7 +198,7 @@ class _Trial:
         idle = self.subject.held is not None and self.subject.new_rows == self.rejected
         if idle and not check.sees_held_rows and check.expectation.columns and not check.rule.volatile:
             success, finding = True, "There were no new rows to judge."
-        if check.result_format(self.subject)["result_format"] == "BOOLEAN_ONLY":
+        if table.result_format == "BOOLEAN_ONLY":
             result = {}
         return check.result(success, finding, result, "none" if success else check.on_failure)
 
@@ -205,6 +214,9 @@ class _Trial:
     def remember(self, check: Check) -> None:
         result, rule = self.results[check.name], check.rule
         if check.among == "none" or rule.tables or not check.sees_held_rows or self.subject.read_only:
+            return
+        # The user's own SQL or Python may read the clock.
+        if "row_condition" in check.expectation.kwargs or not is_built_in(check.expectation.type):
             return
         # What is said of new rows is no longer true once they are loaded or moved.
         about_new_rows = check.name in self.blamed or (self.rejected and check.among == "neighbours")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -53,10 +54,11 @@ class RowTest:
     @property
     def aggregates(self) -> list[str]:
         """Rows, judged rows, passes and perhaps old failures. Passes are cheaper to count than failures."""
-        predicates = [self.table.condition, self.judged, f"{self.judged} AND ({self.passes})"]
-        if self.check.among != "none":
+        passing = self.passes if self.judged == "true" else f"{self.judged} AND ({self.passes})"
+        predicates = [self.table.condition, self.judged, passing]
+        if self.check.among != "none" and self.table.subject.held is not None:
             predicates.append(f"{self.bad} AND NOT {NEW}")
-        return ["count(*)" if sql == "true" else f"count_if({sql})" for sql in predicates]
+        return list(map(_count_if, predicates))
 
     @property
     def marked(self) -> str:
@@ -69,6 +71,13 @@ class RowTest:
         if self.check.among != "neighbours":
             return self.bad
         return f"({ROW} IN (SELECT {ROW} FROM {self.source} WHERE {self.bad} AND {NEW}))"
+
+
+def _count_if(predicate: str) -> str:
+    """In the form that DuckDB plans fastest."""
+    if present := re.fullmatch(r'\(?("[^"]+") IS NOT NULL\)?', predicate):
+        return f"count({present[1]})"
+    return "count(*)" if predicate == "true" else f"count_if({predicate})"
 
 
 def _with_shortcut(good: str, table: Table, column: str, sample: str) -> str:

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 from contextlib import suppress
 
 import pyarrow as pa
 
+from sql_source.checks.check import Check
+from sql_source.checks.judging.groups import in_groups
 from sql_source.checks.judging.rows import RowTest, count
 from sql_source.checks.rules.table import CANNOT_RUN, Scratch
 from sql_source.checks.subject import Count, Subject, Tally
 from sql_source.checks.suite import Suite
-from sql_source.core.duck import Connection, typed
+from sql_source.core.duck import Connection, registered, typed
 from sql_source.core.schema import TableSchema
 
 _CHUNK = "screened_chunk"
+_LONG_CHUNK = 10_000  # rows. On fewer, planning a check costs more than running it
+_MANY_CHECKS = 100
 
 
 class Screen:
@@ -25,46 +30,56 @@ class Screen:
     def __init__(self, suite: Suite, schema: TableSchema, db: Connection) -> None:
         self.tally = Tally()
         self._checks = [check for check in suite.checks() if check.among == "none"]
-        self._subject = Subject(db, schema, typed(_CHUNK, schema.columns), read_only=True)
-        self._tests: list[RowTest] | None = None
+        self._schema, self._db = schema, db
+        self._groups: list[tuple[Subject, list[RowTest]]] | None = None
+        self._chunks = 0
 
     def add(self, chunk: pa.Table) -> bool:
-        """Count a chunk with one query. False means that the load will fail, whatever follows."""
+        """Count a chunk. False means that the load will fail, whatever follows."""
+        # A large suite on short chunks is cheaper to count once, by `judge`, so only a few are screened.
+        is_passed_over = len(self._checks) > _MANY_CHECKS and len(chunk) < _LONG_CHUNK and self._chunks % 20
+        self._chunks += 1
         counts: dict[str, Count] = {}
-        if len(chunk) and self._checks and self._tests != []:
-            counts = self._count(chunk)
+        if len(chunk) and self._checks and not is_passed_over:
+            self._groups = self._groups or self._write_tests(chunk)
+            for subject, tests in self._groups:
+                counts |= self._count(subject, tests, chunk)
         self.tally += Tally(len(chunk), counts)
-        return not any(self._is_fatal(test) for test in self._tests or ())
+        return not any(_is_fatal(check, counts[check.name]) for check in self._checks if check.name in counts)
 
-    def _count(self, chunk: pa.Table) -> dict[str, Count]:
-        db = self._subject.db
-        if self._tests is None:
-            self._tests = self._write_tests(chunk)
-        db.register(_CHUNK, chunk)
+    def _count(self, subject: Subject, tests: list[RowTest], chunk: pa.Table) -> dict[str, Count]:
+        self._db.register(_CHUNK, chunk.select(subject.names))
         try:
             counts = {
-                name: c for name, c in count(self._subject, self._tests).items() if isinstance(c, Count)
+                name: found for name, found in count(subject, tests).items() if isinstance(found, Count)
             }
         finally:
-            db.unregister(_CHUNK)
-        self._tests = [test for test in self._tests if test.check.name in counts]
+            self._db.unregister(_CHUNK)
+        tests[:] = [test for test in tests if test.check.name in counts]
         return counts
 
-    def _write_tests(self, first_chunk: pa.Table) -> list[RowTest]:
+    def _write_tests(self, first_chunk: pa.Table) -> list[tuple[Subject, list[RowTest]]]:
         # No chunk is registered yet, so a rule that looks at the data to write its SQL drops out here.
         # Its answer for one chunk would not hold for the next.
-        db, tests = self._subject.db, []
-        db.register("first_chunk", first_chunk)
-        sample = typed("first_chunk", self._subject.schema.columns) if len(first_chunk) > 10_000 else None
-        for check in self._checks:
-            with suppress(*CANNOT_RUN):
-                tests.append(RowTest.of(check, self._subject, Scratch(db), sample))
-        db.unregister("first_chunk")
-        return tests
+        narrow = functools.partial(self._typed, _CHUNK)
+        whole = Subject(self._db, self._schema, narrow(self._schema.names), read_only=True, narrow=narrow)
+        groups = []
+        for subject, checks in in_groups(whole, self._checks):
+            tests = []
+            with registered(self._db, first_chunk.select(subject.names)) as lent:
+                sample = self._typed(lent, subject.names) if len(first_chunk) > _LONG_CHUNK else None
+                for check in checks:
+                    with suppress(*CANNOT_RUN):
+                        tests.append(RowTest.of(check, subject, Scratch(self._db), sample))
+            groups.append((subject, tests))
+        return groups
 
-    def _is_fatal(self, test: RowTest) -> bool:
-        # Under any lower `mostly`, enough good rows could still follow.
-        check = test.check
-        strict = check.mostly == 1 or (check.mostly is None and check.expectation.on_fail == "fail")
-        found = self.tally.counts.get(check.name, Count())
-        return strict and check.on_failure == "fail" and found.unexpected > 0
+    def _typed(self, relation: str, names: list[str]) -> str:
+        wanted = set(names)
+        return typed(relation, [column for column in self._schema.columns if column.name in wanted])
+
+
+def _is_fatal(check: Check, found: Count) -> bool:
+    # Under any lower `mostly`, enough good rows could still follow.
+    strict = check.mostly == 1 or (check.mostly is None and check.expectation.on_fail == "fail")
+    return strict and check.on_failure == "fail" and found.unexpected > 0

@@ -67,7 +67,10 @@ def moment(value: Any) -> dt.datetime:
         except ValueError:
             from dateutil.parser import parse
 
-            value = parse(value)
+            # What the text leaves out would otherwise come from today, and so change from run to run.
+            text, value = value, parse(value, default=dt.datetime.min)
+            if value.year == 1:
+                raise ConfigError(f"{text!r} has no year. Write it as 2025-01-31.") from None
     if not isinstance(value, dt.date):
         raise ConfigError(f"{value!r} is not a date or a time.")
     if not isinstance(value, dt.datetime):
@@ -155,11 +158,11 @@ class Field:
         value = self.coerce(value)
         if isinstance(value, Decimal):
             step, limit = self._grid
-            if abs(value) <= limit:
+            if value.copy_abs() <= limit:  # abs() would round to 28 digits
                 value = value.quantize(
                     step, decimal.ROUND_CEILING if op in (">=", "<") else decimal.ROUND_FLOOR, _WIDE
                 )
-            if abs(value) >= limit:
+            if value.copy_abs() >= limit:
                 return f"CASE WHEN {self} IS NOT NULL THEN {OPERATORS[op](0, value)} END"
         return f"{self._comparable} {op} {self._constant(value)}"
 
@@ -175,7 +178,7 @@ class Field:
                 found.append(self.coerce(value))
         if self.kind in _EXACT:
             step, limit = self._grid
-            return [v for v in found if abs(v) < limit and v == v.quantize(step, context=_WIDE)]
+            return [v for v in found if v.copy_abs() < limit and v == v.quantize(step, context=_WIDE)]
         return found
 
     def is_in(self, values: Iterable[Any]) -> str:

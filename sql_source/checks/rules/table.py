@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from sql_source.checks.rules.fields import Field
 from sql_source.checks.subject import Subject
-from sql_source.core.duck import Connection, literal, names, registered
+from sql_source.core.duck import Connection, count, literal, names, registered, to_arrow
 
 # What a check that cannot run raises. It then fails with the message, and the others go on.
 CANNOT_RUN = (duckdb.Error, pa.ArrowException, ValueError, TypeError, ArithmeticError, LookupError)
@@ -22,6 +22,7 @@ NOT_ITS_FAULT = (duckdb.OutOfMemoryException, duckdb.InterruptException, duckdb.
 
 Skip = Literal["any", "all", "never"]  # a row is not judged if any, or all, of its columns are missing
 
+_VALUES_AT_ONCE = 20_000  # that Python holds
 _INLINE_VALUES = 1000  # more than these go in a table, rather than in the text of a query
 
 
@@ -63,19 +64,13 @@ def _scan(db: Connection, relation: str, wanted: Mapping[str, list[str]]) -> dic
         row = fetch(db, f"SELECT {', '.join(distinct)} FROM {relation}")[0] if distinct else ()
     except (duckdb.InterruptException, duckdb.FatalException):
         raise
-    except CANNOT_RUN as error:  # scans that together run out of memory may still fit one by one
+    except CANNOT_RUN as error:  # each half may still run, or fit in memory
         if len(wanted) == 1:
             return dict.fromkeys(wanted, error)
-        return {name: _scan(db, relation, {name: wanted[name]})[name] for name in wanted}
+        checks, half = list(wanted.items()), len(wanted) // 2
+        return _scan(db, relation, dict(checks[:half])) | _scan(db, relation, dict(checks[half:]))
     values = dict(zip(distinct, row, strict=True))
     return {name: [values[sql] for sql in aggregates] for name, aggregates in wanted.items()}
-
-
-def batches(db: Connection, query: str) -> pa.RecordBatchReader:
-    """Stream a query in small batches. The connection can do nothing else until the reader is closed."""
-    relation: Any = db.sql(query)
-    newer = hasattr(type(relation), "to_arrow_reader")  # DuckDB 1.5 renamed it
-    return relation.to_arrow_reader(100_000) if newer else relation.fetch_arrow_reader(100_000)
 
 
 def mask_of(flags: Iterable[bool]) -> pa.Array:
@@ -115,7 +110,7 @@ class Table:
     relation: str
     condition: str = "true"  # the check's row_condition
     mostly: float | None = None
-    complete_result: bool = False  # whether the result format is COMPLETE
+    result_format: str = "BASIC"
     history: list[float] = field(default_factory=list)  # what this check noted in earlier runs
 
     def __getitem__(self, name: str) -> Field:
@@ -141,10 +136,10 @@ class Table:
 
     def quantiles(self, column: Field, shares: Sequence[float], between: str = "linear") -> list[Any]:
         """Exact quantiles, as pandas gives them. It costs a sort, which unlike `quantile()` can spill."""
-        (count,) = self.measure(f"count({column})")
-        if not count or not shares:
+        (rows,) = self.measure(f"count({column})")
+        if not rows or not shares:
             return [None] * len(shares)
-        places = [share * (count - 1) for share in shares]
+        places = [share * (rows - 1) for share in shares]
         ranks = ", ".join(str(rank) for place in places for rank in (math.floor(place), math.ceil(place)))
         ordered = f"SELECT {column} AS value FROM {self.sql} WHERE {column} IS NOT NULL"
         ranked = f"SELECT row_number() OVER (ORDER BY value) - 1 AS rank, value FROM ({ordered})"
@@ -165,12 +160,16 @@ class Table:
         Where the SQL in `sure` is true or false, that is the answer, and Python is not asked.
         """
         unsure = f"{column} IS NOT NULL AND ({sure}) IS NULL AND {self.condition}"
-        query = f"SELECT DISTINCT {column.text} AS value FROM {self.subject.new} WHERE {unsure}"
-        with batches(self.subject.db, query) as reader:
-            bad = [batch.filter(mask_of(not good(text) for text in batch[0].to_pylist())) for batch in reader]
-        if not any(map(len, bad)):
+        db, texts = self.subject.db, f"SELECT DISTINCT {column.text} AS value FROM {self.subject.new}"
+        asked = self.scratch.keep(f"{texts} WHERE {unsure}")
+        bad = self.scratch.keep(f"FROM {asked} LIMIT 0")
+        for start in range(0, count(db, asked), _VALUES_AT_ONCE):
+            some = to_arrow(db, f"FROM {asked} WHERE rowid >= {start} AND rowid < {start + _VALUES_AT_ONCE}")
+            with registered(db, some.filter(mask_of(not good(text) for text in some[0].to_pylist()))) as lent:
+                db.execute(f"INSERT INTO {bad} FROM {lent}")
+        db.execute(f"DROP TABLE {asked}")
+        few = [literal(text) for (text,) in self.fetch(f"FROM {bad} LIMIT {_INLINE_VALUES + 1}")]
+        if not few:
             return f"coalesce({sure}, true)"
-        values = pa.Table.from_batches(bad)
-        if len(values) > _INLINE_VALUES:
-            return f"coalesce({sure}, {column.text} NOT IN (FROM {self.scratch.keep(values)}))"
-        return f"coalesce({sure}, {column.text} NOT IN ({', '.join(map(literal, values[0].to_pylist()))}))"
+        listed = f"FROM {bad}" if len(few) > _INLINE_VALUES else ", ".join(few)
+        return f"coalesce({sure}, {column.text} NOT IN ({listed}))"

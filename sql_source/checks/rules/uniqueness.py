@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from sql_source.checks.rules.table import Skip, Table, batches
+from sql_source.checks.rules.table import Skip, Table
+from sql_source.core.duck import stream
 
 _WORTH_A_PROOF = 50_000  # rows
 _HASHES_AT_ONCE = 4_000_000  # 32 MB
@@ -49,7 +50,7 @@ def _hashes_differ(table: Table, keys: str, parts: str, rows: int) -> bool:
     for share in range(passes):
         filled = 0
         query = f"FROM (SELECT hash({parts}) AS h FROM {keys}) WHERE {passes} = 1 OR h % {passes} = {share}"
-        for batch in batches(table.subject.db, query):
+        for batch in stream(table.subject.db, query):
             if filled + len(batch) <= len(hashes):
                 hashes[filled : filled + len(batch)] = np.frombuffer(
                     batch[0].buffers()[1], np.uint64, len(batch)

@@ -54,9 +54,6 @@ class Asset:
         source = self.datasource
         return BatchRequest(source.name, source.connector_name, self.name, self._flattened(options or {}))
 
-    def get_batch_list_from_batch_request(self, batch_request: BatchRequest) -> list[Batch]:
-        return self.batches(batch_request.batch_identifiers)
-
     def add_sorters(self: A, sorters: Sequence[str]) -> A:
         """Order the batches by identifiers, such as `["+year", "-month"]`. A validator takes the last."""
         if isinstance(sorters, str) or not all(isinstance(sorter, str) for sorter in sorters):

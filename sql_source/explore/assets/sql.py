@@ -93,9 +93,6 @@ class SqlAsset(Asset):
     def add_splitter_date_parts(self, column_name: str, date_parts: Sequence[str]) -> SqlAsset:
         return self.add_splitter("date_parts", column_name=column_name, date_parts=date_parts)
 
-    def add_splitter_datetime_part(self, column_name: str, datetime_parts: Sequence[str]) -> SqlAsset:
-        return self.add_splitter_date_parts(column_name, datetime_parts)
-
     def add_splitter_converted_datetime(
         self, column_name: str, date_format_string: str = "%Y-%m-%d"
     ) -> SqlAsset:

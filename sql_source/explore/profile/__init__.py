@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-import pyarrow as pa
-
-from sql_source.checks import Subject, Suite, judge
+from sql_source.checks import Suite, judge
 from sql_source.checks.declare import ON_FAIL, one_of
 from sql_source.checks.rules.fields import show
 from sql_source.checks.suite import on_failure
 from sql_source.core.errors import ConfigError
 from sql_source.core.info import TableInfo, align, count
 from sql_source.core.results import CheckResult, Expectation, OnFail, Validation, jsonable
-from sql_source.core.schema import Column, TableSchema
-from sql_source.explore.data import Relation, opened, to_relation
+from sql_source.core.schema import Column
+from sql_source.explore.data import Relation, to_relation
 from sql_source.explore.profile import proposals
 from sql_source.explore.profile.statistics import read_columns
 from sql_source.report import notebook
@@ -91,20 +89,16 @@ def profile(
         if value is not None and not (isinstance(value, int) and value > 0):
             raise ConfigError(f"{argument} must be a number of rows above zero, not {value!r}.")
     one_of("on_fail", on_fail, ON_FAIL)
-    source = opened(data)
-    whole = to_relation(source, limit=limit)
+    whole = to_relation(data, limit=limit)
     schema, rows = whole.schema, min(whole.rows, sample or whole.rows)
     sampled = rows < whole.rows or whole.rows == limit
-    lent = source[: whole.rows].rename_columns(schema.names) if isinstance(source, pa.Table) else None
 
     def study(group: tuple[Column, ...]) -> tuple[list[ColumnProfile], list[CheckResult]]:
         with whole.db.cursor() as db:
-            part = replace(whole, db=db, schema=TableSchema(schema.name, group))
-            if lent is not None:
-                db.register(part.sql, lent.select(part.schema.names))
+            part = whole.only(db, group)
             profiles: list[ColumnProfile] = []
             proposed: list[Expectation] = []
-            for values in read_columns(part, rows, lent):
+            for values in read_columns(part, rows):
                 profiles.append(values.profile)
                 proposed += proposals.for_column(values, schema, sampled)
             return profiles, _passing(proposed, part, on_fail)
@@ -126,6 +120,5 @@ def _passing(proposed: Iterable[Expectation], data: Relation, on_fail: OnFail) -
     """Run the candidates, and drop any that the data itself refutes."""
     candidates = Suite()
     candidates.expectations += [on_failure(each, on_fail) for each in proposed]
-    subject = Subject(data.db, data.schema, new=data.sql, new_rows=data.rows, read_only=True)
-    results = judge(candidates, subject).validation.results
+    results = judge(candidates, data.subject()).validation.results
     return [result for result in results if result.success]

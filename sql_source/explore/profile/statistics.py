@@ -30,10 +30,10 @@ _MICROSECOND = dt.timedelta(microseconds=1)
 _CALENDAR = [(end - _EPOCH) / _MICROSECOND for end in (dt.datetime.min, dt.datetime.max)]
 
 
-def read_columns(data: Relation, rows: int, lent: pa.Table | None) -> Iterator[Values]:
-    """Each column's values in so many of the rows. Text is not copied if `lent` holds it already."""
+def read_columns(data: Relation, rows: int) -> Iterator[Values]:
+    """Each column's values in so many of the rows. Text that is in Arrow already is not copied."""
     fields = [Field.of(column) for column in data.schema.columns]
-    arrays, source = {}, data.sql
+    arrays, source, lent = {}, "data", data.lent
     if rows < data.rows:
         # The same rows every time, and in their order, from which the proposals tell a trend.
         numbered = f"SELECT *, row_number() OVER () AS {ROW} FROM {source}"
