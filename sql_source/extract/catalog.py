@@ -73,7 +73,7 @@ def refuse_hidden_columns(table: Selection) -> None:
     """MySQL lists only the columns that the login may read, so the copy would quietly lack the others."""
     if isinstance(table.source, sa.Table) and table.source.info.get("hides_columns"):
         raise SourceError(
-            f"This login may not read every column of {table.schema.name}. Grant it SELECT on the table, "
+            f"Not every column of {table.schema.name} may be read. Grant this login SELECT on it, "
             f"or name the columns to load in included_columns. It can see: {', '.join(table.schema.names)}."
         )
 
