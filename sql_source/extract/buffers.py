@@ -26,5 +26,10 @@ def gather(data: bytes | bytearray, starts: Numbers, lengths: Numbers, valid: Nu
     )
 
 
+def numbers(values: Numbers, valid: Numbers | None) -> pa.Array:
+    parts = [_bitmap(valid), pa.py_buffer(values)]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), parts)
+
+
 def _bitmap(valid: Numbers | None) -> pa.Buffer | None:
     return None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))

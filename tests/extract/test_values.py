@@ -162,3 +162,12 @@ def test_bad_bytes_in_a_sql_ascii_database_are_unfit(shared_postgres, reader):
     db.run("CREATE TABLE t (v text, n int)", r"INSERT INTO t VALUES (E'\xc3\xa9', 1), (E'\xe9', 2)")
     assert copied(db.url) == [("é", 1), (None, 2)]
     assert ask("SELECT value FROM _sql_source_unfit") == [[(r"\xe9",)]]
+
+
+def test_mysql_values_keep_the_servers_spelling_under_a_type_adapter(mysql, reader):
+    mysql.run(
+        "CREATE TABLE t (a int(4) zerofill, b datetime(2), c double, `d?` date)",
+        "INSERT INTO t VALUES (7, '2024-01-31 01:02:03.5', 1e20, '2024-01-31')",
+    )
+    found = copied(mysql.url, type_adapter_callback=lambda _: sa.Text)
+    assert found == [("0007", "2024-01-31 01:02:03.50", "1e20", "2024-01-31")]

@@ -1,4 +1,4 @@
-"""MySQL and MariaDB. Both readers take the server's own text for every value."""
+"""MySQL and MariaDB."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from sql_source.core import types
 from sql_source.core.errors import ConfigError
 from sql_source.core.schema import Column
 from sql_source.extract import fit
-from sql_source.extract.dialects import mysql_columns, mysql_packets, mysql_tls
+from sql_source.extract.dialects import mysql_columns, mysql_packets, mysql_tls, mysql_values
 from sql_source.extract.dialects.base import Blocks, Dialect, Trouble, select
 from sql_source.extract.selection import Expression, Selection, bound, raw
 
@@ -91,9 +91,14 @@ class MySql(Dialect):
         return f"U{found}" if found in types.INTEGERS and getattr(declared, "unsigned", False) else found
 
     def read(self, connection: sa.Connection, selection: Selection) -> Blocks:
-        if not mysql_packets.can_read(connection):
-            return self.read_rows(connection, selection)
-        return mysql_packets.read(connection, select(selection, _wire))
+        columns = selection.schema.columns
+        statement = mysql_packets.prepare(connection, select(selection, lambda value, _: value))
+        fields = zip(statement.fields, columns, strict=True) if statement else ()
+        if statement and (odd := {c for field, c in fields if not mysql_values.can_decode(field, c)}):
+            statement.close()
+            as_text = select(selection, lambda value, c: self.for_rows(value, c) if c in odd else value)
+            statement = mysql_packets.prepare(connection, as_text)
+        yield from statement.read() if statement else self.read_rows(connection, selection)
 
     def for_rows(self, expression: Expression, column: Column) -> Expression:
         # Not CAST, which quietly gives NULL for a value beyond max_allowed_packet.

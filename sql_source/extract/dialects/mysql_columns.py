@@ -10,7 +10,11 @@ from collections import defaultdict
 from typing import Any
 
 import sqlalchemy as sa
+from pymysql.constants import FIELD_TYPE as FIELD
+from pymysql.constants import FLAG
 from sqlalchemy.dialects import mysql
+
+from sql_source.extract.dialects.mysql_values import INTEGER_BYTES, STRINGS
 
 _WHERE = "WHERE table_schema = :schema AND table_name IN :names"
 _COLUMNS = f"""
@@ -22,20 +26,18 @@ _KEYS = f"""
     {_WHERE} AND index_name = 'PRIMARY' ORDER BY seq_in_index
 """
 _DENIED = (1142, 1143)  # the errors for a table and for a column
-# https://dev.mysql.com/doc/dev/mysql-server/latest/field__types_8h.html
-_INTEGERS, _BIT, _DECIMAL, _STRINGS = (1, 2, 3, 8, 9), 16, 246, range(249, 256)
-_UNSIGNED_FLAG, _BINARY_CHARSET = 32, 63
+_BINARY_CHARSET = 63
 _FIELD_TYPES: dict[int, Any] = {
-    4: mysql.FLOAT,
-    5: mysql.DOUBLE,
-    7: mysql.TIMESTAMP,
-    10: sa.DATE,
-    11: mysql.TIME,
-    12: mysql.DATETIME,
-    13: mysql.YEAR,
-    _BIT: mysql.BIT,
-    245: mysql.JSON,
-    _DECIMAL: mysql.DECIMAL,
+    FIELD.FLOAT: mysql.FLOAT,
+    FIELD.DOUBLE: mysql.DOUBLE,
+    FIELD.TIMESTAMP: mysql.TIMESTAMP,
+    FIELD.DATE: sa.DATE,
+    FIELD.TIME: mysql.TIME,
+    FIELD.DATETIME: mysql.DATETIME,
+    FIELD.YEAR: mysql.YEAR,
+    FIELD.BIT: mysql.BIT,
+    FIELD.JSON: mysql.JSON,
+    FIELD.NEWDECIMAL: mysql.DECIMAL,
 }
 
 
@@ -94,13 +96,13 @@ def _parse(spelled: str) -> Any:
 
 
 def _field_type(field: Any) -> Any:
-    code, unsigned = field.type_code, bool(field.flags & _UNSIGNED_FLAG)
-    if code in _INTEGERS:  # the stated size of a computed number is only an estimate
+    code, unsigned = field.type_code, bool(field.flags & FLAG.UNSIGNED)
+    if code in INTEGER_BYTES:  # the stated size of a computed number is only an estimate
         return mysql.BIGINT(unsigned=unsigned)
-    if code == _DECIMAL:  # the length counts the sign and the point
+    if code == FIELD.NEWDECIMAL:  # the length counts the sign and the point
         return mysql.DECIMAL(field.length - (not unsigned) - bool(field.scale), field.scale)
-    if code == _BIT:
+    if code == FIELD.BIT:
         return mysql.BIT(field.length)
-    if code in _STRINGS:
+    if code in STRINGS:
         return sa.BLOB if field.charsetnr == _BINARY_CHARSET else sa.TEXT
     return _FIELD_TYPES.get(code)

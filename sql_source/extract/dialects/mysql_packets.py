@@ -1,8 +1,7 @@
-"""MySQL's fast reader: cut the rows of a result into Arrow columns, a block at a time.
+"""MySQL's fast reader: a prepared statement, whose rows come in blocks of bytes.
 
-PyMySQL connects, logs in, encrypts and sends the query. We only take over its socket for the rows, which it
-would decode value by value. Their format is at https://mariadb.com/kb/en/resultset-row/: each row is a packet
-with a 4-byte header, and each value in it is a length and then that many bytes.
+Its numbers and times are binary, which halves the server's work. PyMySQL connects, logs in and encrypts, and
+we take over its socket for the rest. The packets are described at https://mariadb.com/kb/en/com_stmt_prepare/.
 """
 
 from __future__ import annotations
@@ -10,37 +9,66 @@ from __future__ import annotations
 import functools
 import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
+import pymysql
 import sqlalchemy as sa
+from pymysql.constants import COMMAND
+from pymysql.protocol import FieldDescriptorPacket
 
 from sql_source.core.chunk import CHUNK_BYTES
-from sql_source.extract import buffers
+from sql_source.extract.dialects import mysql_values
 from sql_source.extract.dialects.base import Blocks, render
 
 _HEADER = 4
 _FULL_PACKET = 0xFFFFFF  # the row goes on in the next packet
-_NULL, _END, _ERROR = 0xFB, 0xFE, 0xFF
-_LENGTH_BYTES = {0xFC: 2, 0xFD: 3, 0xFE: 8}  # after these first bytes, the length follows
+_END, _ERROR = 0xFE, 0xFF
 _READ_BYTES = 2**19
+_REFUSALS = (1047, 1064, 1295, 1461)  # of a proxy that prepares nothing, or a server that has too many
 
 
-def can_read(connection: sa.Connection) -> bool:
+class Statement(NamedTuple):
+    driver: Any
+    number: bytes
+    fields: list[Any]
+
+    def read(self) -> Blocks:
+        """Run it, and close it. After an error the whole connection is discarded."""
+        driver = self.driver
+        driver._execute_command(COMMAND.COM_STMT_EXECUTE, self.number + struct.pack("<BI", 0, 1))
+        fields = _fields(driver, driver._read_packet().read_length_encoded_integer())
+        for data, starts in _packets(driver._rfile):
+            yield functools.partial(mysql_values.decode, data, np.array(starts, np.int64) + _HEADER, fields)
+        self.close()
+
+    def close(self) -> None:
+        self.driver._execute_command(COMMAND.COM_STMT_CLOSE, self.number)
+
+
+def prepare(connection: sa.Connection, query: sa.Select[Any]) -> Statement | None:
+    """None if this connection cannot."""
     driver: Any = connection.connection.driver_connection
-    return (
-        connection.dialect.driver == "pymysql" and driver.charset == "utf8mb4" and hasattr(driver, "_rfile")
-    )
-
-
-def read(connection: sa.Connection, query: sa.Select[Any]) -> Blocks:
-    driver: Any = connection.connection.driver_connection
+    if connection.dialect.driver != "pymysql" or driver.charset != "utf8mb4":
+        return None
     with driver.cursor() as cursor:
-        driver.query(cursor.mogrify(*render(connection, query)), unbuffered=True)
-    driver._result.unbuffered_active = False  # the rows are ours to read
-    for data, starts in _packets(driver._rfile):
-        yield functools.partial(_columns, data, starts, len(query.selected_columns))
+        text = cursor.mogrify(*render(connection, query))
+    driver._execute_command(COMMAND.COM_STMT_PREPARE, text.encode(errors="surrogateescape"))
+    try:
+        _, number, columns, parameters = driver._read_packet().read_struct("<B4sHH")
+    except pymysql.MySQLError as error:
+        if error.args[0] in _REFUSALS:
+            return None
+        raise
+    _fields(driver, parameters)
+    return Statement(driver, number, _fields(driver, columns))
+
+
+def _fields(driver: Any, count: int) -> list[Any]:
+    fields = [driver._read_packet(FieldDescriptorPacket) for _ in range(count)]
+    if fields:
+        driver._read_packet()  # marks their end
+    return fields
 
 
 def _packets(socket: Any) -> Iterator[tuple[bytearray, list[int]]]:
@@ -96,30 +124,5 @@ def _receive(read: Any, size: int) -> bytes:
 
 def _is_last(packet: bytearray) -> bool:
     if packet[0] == _ERROR:
-        import pymysql
-
         pymysql.err.raise_mysql_exception(bytes(packet))
-    return packet[0] == _END and len(packet) < 9
-
-
-def _columns(data: bytearray, starts: list[int], count: int) -> list[pa.Array]:
-    """Walk all rows at once, from each value to the next."""
-    view = np.frombuffer(data, np.uint8)
-    positions = np.array(starts, np.int64) + _HEADER
-    columns = []
-    for _ in range(count):
-        first = view[positions]
-        lengths, valid = first.astype(np.int64), None
-        positions += 1
-        if first.max() >= _NULL:
-            valid = first != _NULL
-            lengths[~valid] = 0
-            for marker, size in _LENGTH_BYTES.items():
-                if len(rows := np.flatnonzero(first == marker)):
-                    lengths[rows] = sum(
-                        view[positions[rows] + i].astype(np.int64) << 8 * i for i in range(size)
-                    )
-                    positions[rows] += size
-        columns.append(buffers.gather(data, positions, lengths, valid))
-        positions += lengths
-    return columns
+    return packet[0] == _END
