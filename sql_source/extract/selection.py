@@ -23,6 +23,9 @@ class Selection:
     limit: int | None = None
 
     def column(self, name: str) -> Expression:
+        found = self.source.c.get(name)  # by its key, which a user's own Table may set apart from its name
+        if found is not None and found.name == name:
+            return found
         return next(column for column in self.source.c if column.name == name)
 
     def where(self, *conditions: Expression) -> Selection:

@@ -64,7 +64,8 @@ class Reshaping:
             ]
             before = tuple(arriving[c.name] if c.name in empty else c for c in before)
         columns = evolve.union(stage.db, before, stored, stage.user_columns, stage.name)
-        stage.retype(column for column in columns if stage.has(column))
+        staged = {column.name for column in stage.columns}
+        stage.retype(column for column in columns if column.name in staged)
         lacking = [name for name in self._plan.validity if name not in {column.name for column in columns}]
         return (*columns, *(Column(name, TIMESTAMPTZ) for name in lacking))
 

@@ -35,16 +35,16 @@ def test_a_value_of_50_megabytes(db, reader):
 
 
 def test_mysql_rows_that_just_fill_their_packets(mysql):
-    # A length takes 4 bytes below 16 MB, and 9 from there on.
+    # A row starts with 2 bytes. A length takes 4 below 16 MB, and 9 from there on.
     sizes = [
         1,
         2**16 - 1,
         2**16,
+        FULL_PACKET - 7,
+        FULL_PACKET - 6,
         FULL_PACKET - 5,
-        FULL_PACKET - 4,
-        FULL_PACKET - 3,
         2**24,
-        2 * FULL_PACKET - 9,
+        2 * FULL_PACKET - 11,
     ]
     mysql.run(
         "CREATE TABLE t (v longtext) ENGINE = MyISAM",
@@ -60,6 +60,45 @@ def test_a_mysql_value_beyond_max_allowed_packet(mysql, reader):
         assert digests(mysql, "t") == [md5("x" * 2_000_000)]
     finally:
         mysql.run("SET GLOBAL max_allowed_packet = 268435456")
+
+
+def test_a_mysql_server_that_prepares_no_statement(mysql):
+    mysql.run(
+        "CREATE TABLE t (v text)", "INSERT INTO t VALUES ('a')", "SET GLOBAL max_prepared_stmt_count = 0"
+    )
+    try:
+        assert digests(mysql, "t") == [md5("a")]
+    finally:
+        mysql.run("SET GLOBAL max_prepared_stmt_count = DEFAULT")
+
+
+def test_the_most_columns_that_a_table_can_have(db):
+    count = {"postgres": 1500, "mysql": 1000, "sqlite": 1998}[db.kind]
+    written = [tuple(None if (row + n) % 7 == 0 else row for n in range(count)) for row in range(120)]
+    columns = ", ".join(f"c{n} smallint" for n in range(count))
+    db.run(f"CREATE TABLE t ({columns})")
+    db.insert("t", written)
+    load(sql_source.sql_table(db.url, "t"))
+    assert ask("FROM t")[0] == written
+
+
+@pytest.mark.parametrize("late", ["NULL", "'a,b'", "char(30)", "char(31)", "0.1 + 0.2", "9e999", "'1.0x'"])
+def test_sqlite_columns_that_turn_odd_in_a_late_block(sqlite, monkeypatch, late):
+    sqlite.run(
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, a TEXT, b DECIMAL(9, 2), c INTEGER, d TEXT)",
+        f"INSERT INTO t SELECT i, 'x', i, i, 'y' FROM ({COUNT['sqlite'].format(5000)})",
+        f"INSERT INTO t VALUES (5001, {late}, {late}, {late}, 'y'), (5002, NULL, NULL, NULL, NULL)",
+    )
+
+    def loaded(fast: str) -> list:
+        monkeypatch.setenv("SOURCES__SQL_DATABASE__FAST_READER", fast)
+        load(sql_source.sql_table(sqlite.url, "t"), refresh="drop_data")
+        return [
+            column_types("t"),
+            *ask("FROM t ORDER BY id", "SELECT column_name, value FROM _sql_source_unfit ORDER BY ALL"),
+        ]
+
+    assert loaded("true") == loaded("false")
 
 
 def test_a_slow_map_outlasts_net_write_timeout(mysql, monkeypatch):

@@ -20,7 +20,7 @@ from sql_source.core.config import locate
 from sql_source.core.errors import SourceError
 from sql_source.core.schema import Column
 from sql_source.extract import fit, sizing
-from sql_source.extract.dialects import sqlite_columns, sqlite_times
+from sql_source.extract.dialects import sqlite_blocks, sqlite_joining, sqlite_times
 from sql_source.extract.dialects.base import UNSIZED, Blocks, Comparison, Dialect, Trouble
 from sql_source.extract.selection import Expression, Selection, bound, raw
 from sql_source.extract.sizing import Extent
@@ -63,6 +63,7 @@ class Sqlite(Dialect):
             connection.exec_driver_sql("BEGIN")  # one snapshot for all of a table's statements
         driver.create_function(sqlite_times.FUNCTION, 1, sqlite_times.microseconds, deterministic=True)
         driver.create_function("sql_source_date_part", 2, sqlite_times.date_part, deterministic=True)
+        driver.create_function("sql_source_exact", 1, sqlite_joining.exact, deterministic=True)
         driver.create_function("md5", 1, _md5, deterministic=True)
         text_factory, driver.text_factory = driver.text_factory, _LENIENT_TEXT
         try:
@@ -141,7 +142,7 @@ class Sqlite(Dialect):
         )
 
     def read(self, connection: sa.Connection, selection: Selection) -> Blocks:
-        return sqlite_columns.read(connection, selection, self)
+        return sqlite_blocks.read(connection, selection, self)
 
     def for_rows(self, expression: Expression, column: Column) -> Expression:
         # A plus changes no value, but hides the declared type from converters that a user's Engine may have.

@@ -1,0 +1,182 @@
+"""Have SQLite join each column of some rows into one text, and let Arrow cut it.
+
+One statement a block runs without Python's lock, where fetching rows would make an object of every value.
+"""
+
+from __future__ import annotations
+
+import functools
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from decimal import Decimal
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+
+from sql_source.core import types
+from sql_source.core.chunk import CHUNK_BYTES
+from sql_source.core.schema import Column
+from sql_source.extract import buffers, fit
+from sql_source.extract.dialects.base import Block, Dialect, render
+from sql_source.extract.selection import Selection
+
+MOST_COLUMNS = 1998  # a statement may have 2,000 aggregates
+# A block whose values hold these is noticed by counting them, and read by rows instead.
+_TEXT_SEPARATOR, _NULL = b"\x1f", b"\x1e"
+_MOST_TERMS = 500  # in one sum, as an expression may be 1,000 deep
+_EXACT_DIGITS = 15  # a double tells apart all decimals of this length
+_ROUND = "+ 6755399441055744.0 - 6755399441055744.0"  # a double of this size has no fraction
+
+
+class Joined(NamedTuple):
+    block: Block | None = None  # None if these rows cannot be read this way
+    rows: int = 0
+    size: int = 0
+
+
+class Joiner:
+    """Joins a column plainly, which is quickest, until it shows a NULL, a comma or a decimal's fraction."""
+
+    def __init__(self, connection: sa.Connection, selection: Selection, dialect: Dialect) -> None:
+        self._connection, self._dialect = connection, dialect
+        self._driver = cast(sqlite3.Connection, connection.connection.driver_connection)
+        self._columns = {f"c{place}": column for place, column in enumerate(selection.schema.columns)}
+        self._labelled = [selection.column(c.name).label(name) for name, c in self._columns.items()]
+        self._odd: set[str] = set()
+        # SQLite prints too few digits of a float, so those come to Python, by a call that stays in C.
+        self._kept: dict[str, list[Any]] = {name: [] for name, c in self._columns.items() if _is_kept(c)}
+        for name, values in self._kept.items():
+            self._driver.create_function(f"sql_source_keep_{name}", 1, values.append)
+
+    def read(self, selection: Selection, *, at_one_try: bool = False) -> Joined:
+        odd = set(self._columns) if at_one_try else self._odd
+        try:
+            rows, nulls, texts = self._join(selection, odd)
+            kept = {name: values.copy() for name, values in self._kept.items()}
+        except sqlite3.DataError:  # the values are large
+            return Joined()
+        finally:
+            for values in self._kept.values():
+                values.clear()
+        if not rows:
+            return Joined(list)
+        columns = self._columns
+        if surprises := {n for n in texts.keys() - odd if not _is_plain(texts[n], columns[n], rows)}:
+            self._odd |= surprises
+            return self.read(selection)
+        marks = sum(_count(texts[name], _NULL) for name in texts.keys() & odd)
+        if marks != nulls or not all(_is_sound(texts[n], columns[n], rows) for n in texts.keys() & odd):
+            return Joined()
+        decoders = [
+            functools.partial(self._dialect.to_array, kept[name], column)
+            if name in kept
+            else functools.partial(_decode if name in odd else _decode_plain, texts[name], column)
+            for name, column in columns.items()
+        ]
+        size = 32 * rows * len(kept) + sum(map(len, texts.values())) + 1
+        return Joined(lambda: [decode() for decode in decoders], rows, size)
+
+    def _join(self, selection: Selection, odd: set[str]) -> tuple[int, int, dict[str, bytes]]:
+        """The number of rows, the number of NULLs in the odd columns, and the texts."""
+        joined = {n: _joined(n, c, n in odd) for n, c in self._columns.items() if n not in self._kept}
+        nulls = [f"({name} ISNULL)" for name in joined if name in odd]
+        sums = (f"({' + '.join(nulls[at : at + _MOST_TERMS])})" for at in range(0, len(nulls), _MOST_TERMS))
+        keeping = (f"count(sql_source_keep_{name}({name}))" for name in self._kept)
+        aggregates = ["count(*)", f"sum({' + '.join(sums)})" if nulls else "0", *joined.values(), *keeping]
+        inner, parameters = render(self._connection, selection.select(*self._labelled))
+        with _length_limit(self._driver):
+            result = self._driver.execute(f"SELECT {', '.join(aggregates)} FROM ({inner})", parameters)
+            ((rows, missing, *texts),) = result.fetchall()
+        return rows, missing, {name: text or b"" for name, text in zip(joined, texts, strict=False)}
+
+
+def exact(value: Any) -> Any:
+    """`sql_source_exact` in SQL."""
+    return repr(value) if isinstance(value, float) else value
+
+
+@contextmanager
+def _length_limit(driver: Any) -> Iterator[None]:
+    """Bound a block's memory. Before Python 3.11 only SQLite's own limit of 1 GB does."""
+    set_limit = getattr(driver, "setlimit", lambda _category, limit: limit)
+    before = set_limit(0, 4 * CHUNK_BYTES)  # SQLITE_LIMIT_LENGTH
+    try:
+        yield
+    finally:
+        set_limit(0, before)
+
+
+def _decimal(column: Column) -> tuple[int, int] | None:
+    return types.digits(column.type) if column.type.startswith("DECIMAL") else None
+
+
+def _is_kept(column: Column) -> bool:
+    return column.type == "DOUBLE" or (_decimal(column) or (0, 0))[1] > _EXACT_DIGITS
+
+
+def _separator(column: Column) -> bytes:
+    """Of an odd column. The comma is group_concat's own, and the quickest."""
+    return _TEXT_SEPARATOR if column.type in ("VARCHAR", "JSON") else b","
+
+
+def _joined(name: str, column: Column, is_odd: bool) -> str:
+    null = f"'{_NULL.decode()}'"
+    value = f"ifnull({name}, {null})" if column.nullable else name
+    if is_odd and (size := _decimal(column)):  # as a whole number of its smallest unit, if it is one
+        units = f"({name} * 1e{size[1]} {_ROUND})"
+        is_short = f" AND abs({units}) < 1e{_EXACT_DIGITS}" if sum(size) > _EXACT_DIGITS else ""
+        unusual = f"WHEN {name} ISNULL THEN {null} ELSE '=' || sql_source_exact({name})"
+        value = f"CASE WHEN {units} / 1e{size[1]} = {name}{is_short} THEN CAST({units} AS INT) {unusual} END"
+    elif column.type.startswith("TIMESTAMP") or column.type == "JSON":
+        value = f"CASE WHEN typeof({name}) = 'real' THEN sql_source_exact({name}) ELSE {value} END"
+    if is_odd and _separator(column) != b",":
+        value += f", '{_TEXT_SEPARATOR.decode()}'"
+    return f"CAST(group_concat({value}) AS BLOB)"
+
+
+def _count(text: bytes, byte: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == byte[0])) if byte in text else 0
+
+
+def _is_plain(text: bytes, column: Column, rows: int) -> bool:
+    may_be_rounded = _decimal(column) and (b"." in text or b"Inf" in text)  # as SQLite prints any float
+    return not may_be_rounded and _NULL not in text and _count(text, b",") == rows - 1
+
+
+def _is_sound(text: bytes, column: Column, rows: int) -> bool:
+    is_clamped = _decimal(column) and str(2**63 // 10).encode() in text  # as CAST leaves too large a number
+    return not is_clamped and _count(text, _separator(column)) == rows - 1
+
+
+def _decode_plain(text: bytes, column: Column) -> pa.Array:
+    return _cut(text, b",")
+
+
+def _decode(text: bytes, column: Column) -> pa.Array:
+    values = _cut(text, _separator(column))
+    if not (size := _decimal(column)):
+        return values
+    with suppress(pa.ArrowInvalid):
+        units = values.cast(pa.int64())
+        if (pc.max(pc.abs_checked(units)).as_py() or 0) < 10 ** min(sum(size), _EXACT_DIGITS):
+            return units.cast(pa.decimal128(19, 0)).view(types.to_arrow(column.type))
+    spelled = [_spell_decimal(value, size[1]) for value in values.view(pa.binary()).to_pylist()]
+    return fit.to_array(spelled, "BLOB")
+
+
+def _cut(text: bytes, separator: bytes) -> pa.Array:
+    values = pc.split_pattern(buffers.binary(text, np.array([0, len(text)])), separator).values
+    if _NULL in text:
+        is_null = pc.starts_with(values, _NULL)
+        values = pc.if_else(is_null, pa.nulls(len(values), values.type), values)
+    return values.view(pa.string()) if text.isascii() else values  # spares a slower check for UTF-8
+
+
+def _spell_decimal(value: bytes | None, scale: int) -> bytes | None:
+    if value is None or value.startswith(b"="):
+        return value and value[1:]
+    return f"{Decimal(int(value)).scaleb(-scale):f}".encode()
