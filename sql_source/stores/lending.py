@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pyarrow as pa
 import sqlalchemy as sa
 
 from sql_source.core import duck, types
-from sql_source.core.chunk import POSITION, UNFIT, Chunk
+from sql_source.core.chunk import CHUNK_BYTES, POSITION, UNFIT, Chunk
 from sql_source.core.errors import DestinationError
 from sql_source.core.schema import Column, TableSchema
 from sql_source.extract.reader import Reader, empty
@@ -29,7 +29,7 @@ UNTYPED = raw(sa.null()).type
 
 _VALUES_A_QUERY = 2000  # SQL Server takes 2,100 parameters
 _MOST_LOOKUPS = 200_000  # past this, reading the whole table is likely to be quicker
-_ROWS_A_BATCH = 16_384
+_FIRST_ROWS, _BATCH_BYTES = 1000, CHUNK_BYTES // 2
 # Those that every database compares as DuckDB does, or more loosely.
 _SEARCHABLE = {*types.INTEGERS, *types.MOMENTS, "DECIMAL", "VARCHAR", "UUID", "BLOB"}
 
@@ -62,10 +62,15 @@ def clause(store: SqlStore, table: StoredTable) -> sa.TableClause:
 
 
 def batches(store: SqlStore, query: str) -> Iterator[pa.RecordBatch]:
+    """Of a few megabytes each, going by the first rows."""
     with store.cursor() as db:
-        result: Any = db.sql(query)
+        first = duck.to_arrow(db, f"FROM ({query}) LIMIT {_FIRST_ROWS}")
+        if len(first) < _FIRST_ROWS and first.nbytes < _BATCH_BYTES:
+            yield from filter(len, first.to_batches())
+            return
+        rows, result = max(_BATCH_BYTES * len(first) // first.nbytes, 1), cast(Any, db.sql(query))
         # DuckDB 1.5 renamed it.
-        yield from (getattr(result, "to_arrow_reader", None) or result.fetch_arrow_reader)(_ROWS_A_BATCH)
+        yield from filter(len, (getattr(result, "to_arrow_reader", None) or result.fetch_arrow_reader)(rows))
 
 
 def tuples(store: SqlStore, columns: Sequence[Carried], rows: str) -> Iterator[list[tuple[Any, ...]]]:

@@ -1,31 +1,34 @@
-"""PostgreSQL. Rows go in through COPY, as CSV that Arrow writes."""
+"""PostgreSQL. Rows go in through COPY."""
 
 from __future__ import annotations
 
-import io
 import threading
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import chain
 from typing import Any
 
-import pyarrow.csv
+import pyarrow as pa
 import sqlalchemy as sa
 
 from sql_source.core import duck, threads, types
-from sql_source.core.errors import ConfigError
+from sql_source.core.errors import ConfigError, DestinationError
 from sql_source.core.schema import Column
 from sql_source.load import state
 from sql_source.load.store import STAGE_PREFIX
-from sql_source.stores import lending
+from sql_source.stores import carriers, lending, postgres_formats
 from sql_source.stores.capacity import NUL, Capacity, Lack
 from sql_source.stores.carriers import Carried
+from sql_source.stores.postgres_formats import Format
 from sql_source.stores.server import run
 from sql_source.stores.sql_store import SqlStore
 from sql_source.stores.writer import Job, Writer
 
 _MANY_ROWS = 200_000
 _STREAMS = 3
+_PART_BYTES = 2**18
+_OURS = "_sql_source_"
 _ITEMS = {
     **{
         name: name
@@ -54,23 +57,20 @@ class PostgresWriter(Writer):
     def build(self, target: str, job: Job) -> None:
         """One COPY keeps one of the server's cores busy, so several fill a large new table, aside."""
         store, (write, *others) = self.store, job.edit.writes
+        is_plain = not (job.kept or others or job.new.name.startswith(_OURS))
         with store.cursor() as db:
-            is_large = write.insert and duck.count(db, write.insert.relation) >= _MANY_ROWS
-        if job.kept or others or not (write.insert and is_large):
+            is_large = is_plain and write.insert and duck.count(db, write.insert.relation) >= _MANY_ROWS
+        if not (is_large and write.insert):
             super().build(target, job)
             return
         aside, columns = store.label(store.scratch()), job.new.pick(write.insert.columns)
-        rows = self.checked(job.new.name, columns, write.insert.relation)
         with store.writing() as connection:
             PostgresWriter(store, connection).create(aside, job.new.columns)
-
-        def copy() -> None:
-            with store.writing() as connection, closing(blocks):  # the first to fail stops the others
-                PostgresWriter(store, connection)._copy(aside, columns, blocks)
-
-        with ThreadPoolExecutor(_STREAMS) as pool, closing(_Blocks(self._csv(columns, rows))) as blocks:
-            for stream in [pool.submit(copy) for _ in range(_STREAMS)]:
-                stream.result()
+        try:
+            self._insert_in_streams(aside, columns, carriers.encoded(write.insert.relation, columns))
+        except DestinationError:  # the server refuses NUL itself, so only now is a search for it worthwhile
+            self.checked(job.new.name, columns, write.insert.relation)
+            raise
         self.run(f"ALTER TABLE {aside} RENAME TO {store.quote(job.new.name)}")
 
     def record(self, jobs: Sequence[Job]) -> None:
@@ -80,12 +80,13 @@ class PostgresWriter(Writer):
                 self.run(f"DROP TABLE {self.store.label(name)}")
 
     def insert(self, target: str, columns: Sequence[Carried], rows: str) -> None:
-        with closing(_Blocks(self._csv(columns, rows))) as blocks:
-            self._copy(target, columns, blocks)
+        form = self._format(columns)
+        with closing(self._ahead(columns, form, rows)) as blocks:
+            self._copy(target, columns, form, blocks)
 
     def checked(self, table: str, columns: Sequence[Carried], rows: str) -> str:
         texts = [duck.quote(column.name) for column in columns if column.type == "VARCHAR"]
-        if texts and table.startswith("_sql_source_"):  # a message may quote a NUL, and must be recorded
+        if texts and table.startswith(_OURS):  # a message may quote a NUL, and must be recorded
             spelled = ", ".join(rf"replace({name}, chr(0), '\0') AS {name}" for name in texts)
             rows = f"(SELECT * REPLACE ({spelled}) FROM {rows})"
         return super().checked(table, columns, rows)
@@ -103,26 +104,45 @@ class PostgresWriter(Writer):
     def analyze(self, target: str) -> None:
         self.run(f"ANALYZE {target}")
 
-    def _copy(self, target: str, columns: Sequence[Carried], blocks: _Blocks) -> None:
-        statement = f"COPY {target} ({self.names(columns)}) FROM STDIN (FORMAT csv, ENCODING 'UTF8')"
+    def _insert_in_streams(self, target: str, columns: Sequence[Carried], rows: str) -> None:
+        form = self._format(columns)
+
+        def copy() -> None:
+            with self.store.writing() as connection, closing(blocks):  # the first to fail stops the others
+                PostgresWriter(self.store, connection)._copy(target, columns, form, blocks)
+
+        with (
+            ThreadPoolExecutor(_STREAMS) as pool,
+            closing(_Shared(self._ahead(columns, form, rows))) as blocks,
+        ):
+            for stream in [pool.submit(copy) for _ in range(_STREAMS)]:
+                stream.result()
+
+    def _format(self, columns: Sequence[Carried]) -> Format:
         driver: Any = self.connection.connection.driver_connection
+        return postgres_formats.choose(columns, driver.info.parameter_status("client_encoding"))
+
+    def _ahead(self, columns: Sequence[Carried], form: Format, rows: str) -> Generator[pa.Buffer, None, None]:
+        """Blocks of whole rows, which a thread writes a little ahead."""
+        batches = lending.batches(self.store, f"SELECT {', '.join(map(form.select, columns))} FROM {rows}")
+        return threads.prefetched((form.write(batch, columns) for batch in batches), lambda: None)
+
+    def _copy(
+        self, target: str, columns: Sequence[Carried], form: Format, blocks: Iterable[pa.Buffer]
+    ) -> None:
+        statement = f"COPY {target} ({self.names(columns)}) FROM STDIN ({form.options})"
+        driver: Any = self.connection.connection.driver_connection
+        file = _File(chain([form.header], blocks, [form.trailer]))
         with driver.cursor() as cursor:
             if self.connection.dialect.driver == "psycopg":
                 with cursor.copy(statement) as copy:
-                    while block := blocks.read():
-                        copy.write(block)
+                    while data := file.read():
+                        copy.write(data)
                 return
             try:
-                cursor.copy_expert(statement, blocks)
+                cursor.copy_expert(statement, file)
             except Exception as error:  # psycopg2 hides one that `read` raised
-                raise blocks.error or error from None
-
-    def _csv(self, columns: Sequence[Carried], rows: str) -> Generator[bytes, None, None]:
-        query = f"SELECT {', '.join(map(_spelled, columns))} FROM {rows}"
-        for batch in filter(len, lending.batches(self.store, query)):
-            text = io.BytesIO()
-            pyarrow.csv.write_csv(batch, text, pyarrow.csv.WriteOptions(include_header=False))
-            yield text.getvalue()
+                raise file.error or error from None
 
 
 class PostgresStore(SqlStore):
@@ -153,36 +173,37 @@ class PostgresStore(SqlStore):
         )
 
 
-class _Blocks:
-    """CSV as a file that several threads may read, each getting whole rows. It is written a little ahead."""
+class _Shared:
+    """Blocks that several threads take in turn."""
 
-    def __init__(self, blocks: Generator[bytes, None, None]) -> None:
-        self.error: BaseException | None = None
-        self._blocks, self._turn = threads.prefetched(blocks, lambda: None), threading.Lock()
+    def __init__(self, blocks: Generator[pa.Buffer, None, None]) -> None:
+        self._blocks, self._turn = blocks, threading.Lock()
 
-    def read(self, _size: int = -1) -> bytes:
+    def __iter__(self) -> _Shared:
+        return self
+
+    def __next__(self) -> pa.Buffer:
         with self._turn:
-            try:
-                return next(self._blocks, b"")
-            except BaseException as error:
-                self.error = error
-                raise
+            return next(self._blocks)
 
     def close(self) -> None:
         with self._turn:
             self._blocks.close()
 
 
-def _spelled(column: Carried) -> str:
-    """A value as COPY reads it."""
-    name = duck.quote(column.name)
-    if column.carrier == "BLOB":
-        return rf"'\x' || hex({name})"
-    if column.carrier.endswith("[]"):
-        item = r"""coalesce('"' || replace(replace(x::VARCHAR, '\', '\\'), '"', '\"') || '"', 'NULL')"""
-        items = f"array_to_string(list_transform({name}, lambda x: {item}), ',')"
-        return f"CASE WHEN {name} IS NOT NULL THEN concat('{{', {items}, '}}') END"
-    return name if column.carrier in types.INTEGERS else f"CAST({name} AS VARCHAR)"
+class _File:
+    """Blocks as a file, read in parts that a socket takes at once."""
+
+    def __init__(self, blocks: Iterable[pa.Buffer]) -> None:
+        self.error: BaseException | None = None
+        self._parts = (b[at : at + _PART_BYTES] for b in blocks for at in range(0, len(b), _PART_BYTES))
+
+    def read(self, _size: int = -1) -> bytes:
+        try:
+            return bytes(next(self._parts, b""))
+        except BaseException as error:
+            self.error = error
+            raise
 
 
 STORE = PostgresStore

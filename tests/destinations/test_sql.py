@@ -6,14 +6,22 @@ import os
 import subprocess
 import sys
 import time
+from decimal import Decimal
+from itertools import cycle, islice
 
 import pytest
 import sqlalchemy as sa
 
 import sql_source as dlt
-from sql_source.stores import lending
+from sql_source.core import duck
+from sql_source.core.schema import Column, TableSchema
+from sql_source.load.store import Guard, Rows, Write
+from sql_source.stores import carriers, lending, postgres_formats
 from sql_source.stores import postgres as postgres_store
+from sql_source.stores.carriers import Carried
+from sql_source.stores.postgres import PostgresStore
 from tests.destinations.targets import TOTALS, only, orders
+from tests.destinations.test_contract import EXTREME, ORDINARY
 from tests.servers import PASSWORD
 
 ours = only("postgres", "mysql", "sqlite")
@@ -95,17 +103,57 @@ def test_a_replace_keeps_the_views_on_a_table(target, source):
 @only("postgres")
 def test_a_table_that_several_streams_fill_is_whole_or_absent(target, monkeypatch):
     monkeypatch.setattr(postgres_store, "_MANY_ROWS", 10)
-    monkeypatch.setattr(lending, "_ROWS_A_BATCH", 100)
+    monkeypatch.setattr(lending, "_BATCH_BYTES", 1000)
     rows = [{"n": n, "j": "1"} for n in range(5000)]
-    with monkeypatch.context() as broken:
-        bad = "CASE WHEN n = 4000 THEN 'x' ELSE n::VARCHAR END"
-        spelled = postgres_store._spelled
-        broken.setattr(postgres_store, "_spelled", lambda c: bad if c.name == "n" else spelled(c))
-        with pytest.raises(dlt.DestinationError, match="invalid input"):
-            target.run(rows, table_name="t")
+    with pytest.raises(dlt.DestinationError, match=r"NUL in text, which t\.j has in 1 of"):
+        target.run([*rows[:4000], {"n": -1, "j": "\0"}, *rows[4000:]], table_name="t")
     assert target.database.rows("SELECT 1 FROM pg_tables WHERE tablename ~ '^t$|_stage_'") == []
     target.run(rows, table_name="t")
     assert target.sql("SELECT count(*), count(DISTINCT n) FROM t") == [(5000, 5000)]
+
+
+@only("postgres")
+@pytest.mark.parametrize("has_nulls", [False, True])
+def test_the_binary_format_holds_what_csv_does(target, has_nulls):
+    values = {
+        type_: spelled
+        for type_, spelled in ORDINARY.items()
+        if not (type_.endswith("]") or type_.startswith(("DECIMAL", "UBIGINT", "INTERVAL")))
+    }
+    for type_, value, refusing in EXTREME:
+        values[type_] = values[type_] + [value] * ("postgres" not in refusing)
+    for type_ in ("DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE"):
+        values[type_] = [*values[type_], "infinity", "-infinity"]
+    for scale in range(19):
+        nines, least = f"{'9' * (18 - scale)}.{'9' * scale}", f"{Decimal(1).scaleb(-scale):f}"
+        values[f"DECIMAL(18,{scale})"] = [nines, f"-{nines}", "0", least, f"-{least}"]
+    values |= {"DECIMAL(4,1)": ["0"], "DECIMAL(9,2)": ["655.35", "-100", "0.5"]}
+    columns = [Column(f"c{place}", type_) for place, type_ in enumerate(values)]
+    carried = [
+        Carried(c.name, c.type, carriers.choose(c.type, PostgresStore.capacity.declared)) for c in columns
+    ]
+    assert postgres_formats.choose(carried, "UTF8") is postgres_formats.BINARY
+    rows = zip(*(islice(cycle(v + [None] * has_nulls), 12) for v in values.values()), strict=True)
+    table, sent = TableSchema("t", tuple(columns)), duck.values(columns, rows)
+    with target.pipeline().open(write=True) as store, store.cursor() as db:
+        store.commit([Write(table, Rows(sent, table.names))], Guard("shop", {}))
+        spelled = "SELECT COLUMNS(*)::VARCHAR FROM {} ORDER BY ALL".format
+        assert duck.rows(db, spelled(store.relation("t"))) == duck.rows(db, spelled(sent))
+        for type_ in ("DATE", "TIMESTAMP"):
+            early = TableSchema("early", (Column("v", type_),))
+            first = "5877642-06-25 (BC)" if type_ == "DATE" else "290309-12-22 (BC)"
+            with pytest.raises(dlt.DestinationError, match="out of range"):
+                store.commit(
+                    [Write(early, Rows(duck.values(early.columns, [[first]]), ["v"]))], Guard("", {})
+                )
+
+
+def test_an_engine_in_another_encoding_changes_no_text(postgres):
+    url = postgres.url.replace("postgresql", "postgresql+psycopg2")
+    engine = sa.create_engine(url, client_encoding="latin1")
+    dlt.pipeline("p", dlt.destinations.postgres(engine), "d").run([{"v": "é€"}], table_name="t")
+    engine.dispose()
+    assert postgres.rows("SELECT v FROM d.t") == [("é€",)]
 
 
 def test_an_engine_that_commits_every_statement_still_loads_all_or_nothing(postgres):
