@@ -62,6 +62,7 @@ class Subject:
     new: str  # a table of this run's rows; any relation if `read_only`
     held: str | None = None  # the rows that stay. Deleting from `new` may bring an older version back here
     new_rows: int = 0
+    has_rowid: bool = True  # False if `new` is not a table after all, so that no row can be moved
     tally: Tally | None = None  # from a Screen that saw exactly the rows of `new`
     complete: bool = True  # False when the read was stopped early
     replace: bool = False
@@ -109,7 +110,7 @@ class Subject:
     def marked(self, with_held: bool = False) -> str:
         """The new rows, and the held ones if asked, with the columns ROW and NEW."""
         columns = names(self.names)
-        if self.read_only:
+        if self.read_only or not self.has_rowid:
             new = f"SELECT {columns}, row_number() OVER () - 1 AS {ROW}, true AS {NEW} FROM {self.new}"
         elif "rowid" not in map(str.lower, self.schema.names):
             new = f"SELECT {columns}, rowid AS {ROW}, true AS {NEW} FROM {self.new}"

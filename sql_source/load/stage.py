@@ -64,6 +64,14 @@ class Stage:
         if (written := duck.count(self.db, self.name)) != self.rows:
             raise DestinationError(f"{self.rows:,} rows were read, but {written:,} were staged. Run again.")
 
+    def adopt(self, relation: str, columns: tuple[Column, ...], rows: int) -> None:
+        """In place of `add` and `finish`: the rows are in files, which only `keep` can narrow."""
+        self.name, self.columns, self.rows = relation, columns, rows
+
+    @property
+    def is_table(self) -> bool:
+        return self.name in self._tables
+
     def table(self, rows: str) -> tuple[str, int]:
         """Store a relation's rows for as long as the stage lives. Returns the table and its row count."""
         self._tables.append(name := self.store.scratch())
@@ -77,7 +85,8 @@ class Stage:
         """Make a relation's rows the staged ones."""
         old = self.name
         self.name, self.rows = self.table(rows)
-        self.db.execute(f"DROP TABLE {old}")
+        if old in self._tables:
+            self.db.execute(f"DROP TABLE {old}")
 
     def sort(self, order: Iterable[tuple[str, bool]]) -> None:
         terms = (f"{quote(name)} {'DESC' if descending else 'ASC'} NULLS FIRST" for name, descending in order)

@@ -5,14 +5,19 @@ from __future__ import annotations
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from sql_source.core import duck
+from sql_source.core.chunk import Chunk
 from sql_source.core.config import Config
 from sql_source.core.errors import DestinationError
 from sql_source.core.schema import TableSchema
 from sql_source.load.workspace import MemoryBudget
+
+if TYPE_CHECKING:
+    from sql_source.load.stage import Stage
 
 STAGE_PREFIX = "_sql_source_stage_"
 
@@ -47,6 +52,14 @@ class Conflict(DestinationError):
     """Another run has committed since this one read the state."""
 
 
+class Sink(Protocol):
+    """Where a read's chunks go, on their way to being a stage's rows."""
+
+    def add(self, chunk: Chunk) -> None: ...
+
+    def finish(self) -> None: ...
+
+
 class Store(ABC):
     """An open dataset in a destination, with a DuckDB workspace beside it. Threads may share one."""
 
@@ -76,6 +89,10 @@ class Store(ABC):
     def scratch(self, *, may_become_table: bool = False) -> str:
         """An unused name for a table in the workspace."""
         return f"{STAGE_PREFIX}{uuid.uuid4().hex}"
+
+    def sink(self, stage: Stage, cleanup: ExitStack) -> Sink:
+        """For rows that will be a whole table, and that no check will take out of the stage."""
+        return stage
 
     def label(self, table: str) -> str:
         """How a user's own SQL names the table."""

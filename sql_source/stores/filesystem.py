@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import re
+import shutil
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +24,10 @@ from sql_source.load.store import Guard, Rows, Write
 from sql_source.stores import carriers, edits
 from sql_source.stores.buckets import MANIFEST, Bucket
 from sql_source.stores.carriers import Carried
+from sql_source.stores.draft import FILE_BYTES, scan
 from sql_source.stores.edits import Edit
 from sql_source.stores.remote import RemoteStore
 
-_FILE_BYTES = 32 * 2**20  # a merge rewrites each file that it touches
 _SMALL_BYTES, _MOST_SMALL_FILES = 4 * 2**20, 16
 _ORPHAN_SECONDS = 24 * 3600  # a younger file that no manifest lists may be of a commit under way
 _OUR_FILE = re.compile(r"[^/]+/[0-9a-f]{32}_\d+\.parquet")
@@ -65,6 +67,8 @@ class Manifest:
 
 
 class FilesystemStore(RemoteStore):
+    compression = "snappy"
+
     def __init__(self, bucket: Bucket, keep_seconds: float, config: Config, write: bool) -> None:
         self._bucket, self._keep_seconds = bucket, keep_seconds
         self._seen: dict[str, Table] = {}
@@ -166,48 +170,62 @@ class FilesystemStore(RemoteStore):
                 rows, gone = self._read(table, touched), write.delete.relation
                 staying = f"(SELECT t.* FROM {rows} t ANTI JOIN {gone} m ON {match})"
                 self._replace(table, touched, staying)
-            if write.insert:
+            if write.insert and (drafted := self._drafted(table, write.insert)):
+                self._add(table, partial(_copy, drafted))
+            elif write.insert:
                 given = [replace(schema.column(name), name=name) for name in write.insert.columns]
                 self._replace(table, [], evolve.reshaped(write.insert.relation, given, schema.columns))
         small = [name for name, facts in files.items() if facts["bytes"] < _SMALL_BYTES]
         if len(small) > _MOST_SMALL_FILES:
             self._replace(table, small, self._read(table, small))
         if not files or (old and old.columns != table.columns and files.keys() <= old.files.keys()):
-            files.update(self._write(table, self._read(table, []), keep_empty=True))  # to show its columns
+            self._add(table, partial(self._write_empty, table), keep_empty=True)  # to show its columns
         return table
 
     def _replace(self, table: Table, old_files: Sequence[str], rows: str) -> None:
-        table.files.update(self._write(table, rows))
+        self._add(table, partial(self._write, carriers.encoded(rows, table.carried)))
         for name in old_files:
             del table.files[name]
 
-    def _write(
-        self, table: Table, rows: str, keep_empty: bool = False
-    ) -> Iterator[tuple[str, dict[str, Any]]]:
+    def _drafted(self, table: Table, rows: Rows) -> list[Path]:
+        """The files that hold these very rows, in the table's columns, if there are such."""
+        for draft in list(self._drafts):
+            columns = [(column.name, column.type) for column in draft.columns]
+            if draft.relation == rows.relation and columns == list(table.columns.items()):
+                return draft.files
+        return []
+
+    def _write(self, rows: str, folder: Path, stem: str) -> None:
+        options = f"FILE_SIZE_BYTES {FILE_BYTES}, FILENAME_PATTERN '{stem}_{{i}}', OVERWRITE_OR_IGNORE"
+        with self.cursor() as db:
+            db.execute(f"COPY {rows} TO {literal(str(folder))} (FORMAT parquet, {options})")
+
+    def _write_empty(self, table: Table, folder: Path, stem: str) -> None:
+        rows = carriers.encoded(self._read(table, []), table.carried)
+        with self.cursor() as db:
+            db.execute(f"COPY {rows} TO {literal(str(folder / f'{stem}_0.parquet'))}")
+
+    def _add(self, table: Table, write: Callable[[Path, str], None], keep_empty: bool = False) -> None:
+        """Give the table the files that `write` makes in a folder, with names that start with a stem."""
         folder, stem = naming.file_name(table.name), uuid.uuid4().hex
         path = self._bucket.local(folder, self.folder)
         path.mkdir(parents=True, exist_ok=True)
-        options = f"FORMAT parquet, FILE_SIZE_BYTES {_FILE_BYTES}, FILENAME_PATTERN '{stem}_{{i}}'"
-        rows = carriers.encoded(rows, table.carried)
-        with self.cursor() as db:
-            try:
-                if keep_empty:
-                    db.execute(f"COPY {rows} TO {literal(str(path / f'{stem}_0.parquet'))}")
-                else:
-                    db.execute(f"COPY {rows} TO {literal(str(path))} ({options}, OVERWRITE_OR_IGNORE)")
-            finally:
-                made = {f"{folder}/{file.name}": file for file in sorted(path.glob(f"{stem}_*"))}
-                self._written |= made.keys()
-            ranged = [c for c in table.carried if c.name in table.key and carriers.family(c.type) in _RANGED]
-            bounds = [f"[min({quote(c.name)}), max({quote(c.name)})]::VARCHAR[]" for c in ranged]
-            for name, file in made.items():
+        try:
+            write(path, stem)
+        finally:
+            made = {f"{folder}/{file.name}": file for file in sorted(path.glob(f"{stem}_*"))}
+            self._written |= made.keys()
+        ranged = [c for c in table.carried if c.name in table.key and carriers.family(c.type) in _RANGED]
+        bounds = [f"[min({quote(c.name)}), max({quote(c.name)})]::VARCHAR[]" for c in ranged]
+        for name, file in made.items():
+            with self.cursor() as db:
                 count, *ranges = duck.rows(
-                    db, f"SELECT {', '.join(['count(*)', *bounds])} FROM {_scan([file])}"
+                    db, f"SELECT {', '.join(['count(*)', *bounds])} FROM {scan([file])}"
                 )[0]
-                if count or keep_empty:
-                    self._bucket.put(name, self.folder)
-                    limits = {c.name: found for c, found in zip(ranged, ranges, strict=True)}
-                    yield name, {"rows": count, "bytes": file.stat().st_size, "ranges": limits}
+            if count or keep_empty:
+                self._bucket.put(name, self.folder)
+                limits = {c.name: found for c, found in zip(ranged, ranges, strict=True)}
+                table.files[name] = {"rows": count, "bytes": file.stat().st_size, "ranges": limits}
 
     def _read(self, table: Table, files: Sequence[str]) -> str:
         """The rows of some files. Older ones lack the columns that were added since."""
@@ -217,7 +235,7 @@ class FilesystemStore(RemoteStore):
             self._bucket.get(name, self.folder)
         if files:
             paths = [self._bucket.local(name, self.folder) for name in files]
-            rows = f"({rows} UNION ALL BY NAME FROM {_scan(paths)})"
+            rows = f"({rows} UNION ALL BY NAME FROM {scan(paths)})"
         return carriers.decoded(rows, table.carried)
 
     def _near(self, table: Table, matching: Rows) -> list[str]:
@@ -253,7 +271,6 @@ class FilesystemStore(RemoteStore):
             ]
 
 
-def _scan(files: Sequence[Path]) -> str:
-    # DuckDB takes a path for a pattern.
-    paths = [re.sub(r"([*?[])", r"[\1]", str(file)) for file in files]
-    return f"read_parquet({literal(paths)}, union_by_name = true, hive_partitioning = false)"
+def _copy(files: Sequence[Path], folder: Path, stem: str) -> None:
+    for number, file in enumerate(files):
+        shutil.copyfile(file, folder / f"{stem}_{number}.parquet")

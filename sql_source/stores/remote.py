@@ -15,8 +15,10 @@ from sql_source.core.config import Config
 from sql_source.core.errors import ConfigError, SqlSourceError
 from sql_source.core.file_lock import locked
 from sql_source.core.schema import TableSchema
+from sql_source.load.stage import Stage
 from sql_source.load.store import Guard, Rows, Store, Write
 from sql_source.load.workspace import MemoryBudget
+from sql_source.stores.draft import Draft
 
 _PREFIX, _SPILL, _LOCK = "sql-source-workspace-", "spill", "lock"
 
@@ -24,11 +26,14 @@ _PREFIX, _SPILL, _LOCK = "sql-source-workspace-", "spill", "lock"
 class RemoteStore(Store):
     """The workspace is in memory as far as the budget allows, and past that in a temporary folder."""
 
+    compression = "none"  # of a draft's files
+
     def __init__(self, location: str, config: Config, write: bool) -> None:
         self.location = location
         self._mutex = threading.RLock()
         self._lent: dict[tuple[str, ...], str] = {}
         self._tables: dict[str, TableSchema] | None = None
+        self._drafts: set[Draft] = set()
         _remove_abandoned_workspaces()
         with ExitStack() as self._cleanup:
             self.folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
@@ -86,6 +91,12 @@ class RemoteStore(Store):
                 raise
             self._tables = {name: table for name, table in {**before, **written}.items() if table.columns}
             self._lent = {key: rows for key, rows in self._lent.items() if key[0] not in written}
+
+    def sink(self, stage: Stage, cleanup: ExitStack) -> Draft:
+        self._drafts.add(draft := Draft(stage, self.folder, self.compression))
+        cleanup.callback(self._drafts.discard, draft)
+        cleanup.callback(draft.close)
+        return draft
 
     def admit(self, names: Sequence[str], error: type[SqlSourceError] = ConfigError) -> None:
         for name in names:

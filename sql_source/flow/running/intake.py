@@ -21,6 +21,7 @@ from sql_source.flow.feeds.screening import Screens
 from sql_source.flow.running.context import Context
 from sql_source.load.plan import Plan
 from sql_source.load.stage import Stage
+from sql_source.load.store import Sink
 
 
 class Intake:
@@ -32,9 +33,9 @@ class Intake:
         self.is_complete = True
         self.is_guess = False  # no row came through the maps, so the columns are those from before them
 
-    def take(self, info: TableInfo, suite: Suite, known: list[Column], *, afresh: bool) -> None:
+    def take(self, info: TableInfo, suite: Suite, known: list[Column], sink: Sink, *, afresh: bool) -> None:
         """`known` are the columns that the maps left last time."""
-        plan, stage = self.reading.plan, self.stage
+        plan, rows = self.reading.plan, 0
         is_numbered = (plan.merges and not plan.key_is_enforced) or suite.needs_arrival_order
         # Rows that are held already, or are old versions, must be sifted out before they can be judged.
         can_screen = suite.expectations and afresh and (plan.key_is_enforced or not plan.merges)
@@ -44,15 +45,16 @@ class Intake:
                 self._note(chunk, info)
                 if not len(chunk.data):
                     continue
-                stage.add(_numbered(chunk, stage.rows) if is_numbered else chunk)
+                sink.add(_numbered(chunk, rows) if is_numbered else chunk)
+                rows += len(chunk.data)
                 if screens and not screens.add(chunk):
                     self.is_complete = False
                     break
             self.tally = screens.tally if screens and self.is_complete else None
-        if not stage.rows:
+        if not rows:
             self.is_guess = plan.is_mapped and not known
-            stage.add(Chunk(empty(known), tuple(known), 0) if plan.is_mapped and known else chunk)
-        stage.finish()
+            sink.add(Chunk(empty(known), tuple(known), 0) if plan.is_mapped and known else chunk)
+        sink.finish()
 
     def plan(self) -> Plan:
         """The reading's plan in the destination's names, for the columns that arrived."""

@@ -113,6 +113,7 @@ class TableLoad:
             stage.name,
             change.held(is_needed=bool(suite.expectations)),
             stage.rows,
+            has_rowid=stage.is_table,
             tally=intake.tally,
             complete=intake.is_complete,
             replace=change.plan.disposition == "replace",
@@ -154,6 +155,10 @@ class TableLoad:
     def _pieces(self) -> Path:
         return self.context.folder / "pieces" / naming.file_name(self.name)
 
+    @property
+    def _quarantines(self) -> bool:
+        return any(check.on_fail == "quarantine" for check in self.resource.suite.expectations)
+
     def _stage(self, reading: Reading, cleanup: ExitStack) -> tuple[Intake, Change]:
         context, plan, known, existing = self.context, reading.plan, self._known, self.existing
         cursor = self.resource.hints.incremental
@@ -171,7 +176,9 @@ class TableLoad:
         last = (
             [c for c in existing.columns if c.name in known.shape.columns] if existing and known.shape else []
         )
-        intake.take(self.info, self.resource.suite, last, afresh=afresh)
+        is_kept_whole = afresh and not (self._quarantines or self.resource.hooks)
+        sink = context.store.sink(stage, cleanup) if is_kept_whole else stage
+        intake.take(self.info, self.resource.suite, last, sink, afresh=afresh)
         if plan.disposition == "replace" and existing and not stage.rows:
             self.info.warnings.append("The source has no rows, so the table is now empty.")
         change = Change(stage, self.name, intake.plan(), known, existing, afresh=afresh)
@@ -206,7 +213,7 @@ class TableLoad:
         """Before any row is read, stop a load that the destination cannot take, or that destroys rows."""
         store, replaces = self.context.store, plan.disposition == "replace"
         store.admit([self.name, *(() if plan.is_mapped else names.given.values())])
-        if any(check.on_fail == "quarantine" for check in self.resource.suite.expectations):
+        if self._quarantines:
             store.admit([self.name + quarantine.SUFFIX])
         is_asked = self.context.options.refresh or (replaces and self.resource.hints.write_disposition)
         if is_asked or not self.existing:
