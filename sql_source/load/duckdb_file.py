@@ -62,7 +62,11 @@ def _create(path: Path) -> None:
     aside = path.with_name(f".new-{uuid.uuid4().hex}.duckdb")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        duckdb.connect(aside, config={"storage_compatibility_version": "v1.0.0"}).close()
+        with duck.calculator() as db:
+            name = f"new_{uuid.uuid4().hex}"
+            db.execute(
+                f"ATTACH {duck.literal(str(aside))} AS {name} (STORAGE_VERSION 'v1.0.0'); DETACH {name}"
+            )
         if not path.exists():
             path.with_name(f"{path.name}.wal").unlink(missing_ok=True)  # left by a file that was deleted
         with suppress(OSError):

@@ -13,7 +13,7 @@ from sql_source.extract.selection import Expression, Selection, bound, raw
 
 _ROWID: Expression = sa.literal_column("_rowid_")
 _FIRST_ROWS, _FIRST_VALUES = 4096, 200_000  # at most, in a block that may be read twice
-_MOST_ROWS = 122_880
+_MOST_ROWS = 122_880  # DuckDB's row group. Blocks that end where one does are written without a copy
 _BLOCK_BYTES = 2 * CHUNK_BYTES  # a block costs more to start here than in the other readers
 
 
@@ -34,7 +34,7 @@ def read(connection: sa.Connection, selection: Selection, dialect: Dialect) -> B
     end = connection.execute(keys.order_by(None).order_by(*map(sa.desc, key)).limit(1)).one()
     after: list[Expression] = []
     last: Any = None
-    is_dense = False
+    is_dense, total = False, 0
     while last is None or tuple(last) != tuple(end):
         if is_dense:  # then there is no need to walk the rows to find where the block ends
             last = [min(last[0] + step, end[0])]
@@ -45,7 +45,8 @@ def read(connection: sa.Connection, selection: Selection, dialect: Dialect) -> B
         block, rows, size = joiner.read(part)
         yield from dialect.read_rows(connection, part) if block is None else [block] if rows else []
         after, is_dense = [sa.tuple_(*key) > edge], key[0] is _ROWID and rows > step // 2
-        step = max(1, min(_MOST_ROWS, _BLOCK_BYTES * rows // size)) if rows else first
+        total += rows if is_dense else 0
+        step = max(1, min(_MOST_ROWS - total % _MOST_ROWS, _BLOCK_BYTES * rows // size)) if rows else first
 
 
 def _suits(connection: sa.Connection, selection: Selection) -> bool:

@@ -5,11 +5,11 @@ One statement a block runs without Python's lock, where fetching rows would make
 
 from __future__ import annotations
 
-import functools
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from decimal import Decimal
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -29,7 +29,7 @@ MOST_COLUMNS = 1998  # a statement may have 2,000 aggregates
 _TEXT_SEPARATOR, _NULL = b"\x1f", b"\x1e"
 _MOST_TERMS = 500  # in one sum, as an expression may be 1,000 deep
 _EXACT_DIGITS = 15  # a double tells apart all decimals of this length
-_ROUND = "+ 6755399441055744.0 - 6755399441055744.0"  # a double of this size has no fraction
+_NUDGE = 1 + 4e-16  # lifts a product that falls just short of a whole number, so that CAST does not cut it
 
 
 class Joined(NamedTuple):
@@ -69,20 +69,19 @@ class Joiner:
             self._odd |= surprises
             return self.read(selection)
         marks = sum(_count(texts[name], _NULL) for name in texts.keys() & odd)
-        if marks != nulls or not all(_is_sound(texts[n], columns[n], rows) for n in texts.keys() & odd):
+        separators = {_count(texts[name], _separator(columns[name])) for name in texts.keys() & odd}
+        if marks != nulls or separators - {rows - 1}:
             return Joined()
-        decoders = [
-            functools.partial(self._dialect.to_array, kept[name], column)
-            if name in kept
-            else functools.partial(_decode if name in odd else _decode_plain, texts[name], column)
-            for name, column in columns.items()
-        ]
+        decoders = {n: partial(_cut, text, b",", rows) for n, text in texts.items()}
+        decoders |= {n: partial(_decode, texts[n], columns[n], rows) for n in texts.keys() & odd}
+        decoders |= {n: partial(self._dialect.to_array, values, columns[n]) for n, values in kept.items()}
         size = 32 * rows * len(kept) + sum(map(len, texts.values())) + 1
-        return Joined(lambda: [decode() for decode in decoders], rows, size)
+        return Joined(lambda: [decoders[name]() for name in columns], rows, size)
 
     def _join(self, selection: Selection, odd: set[str]) -> tuple[int, int, dict[str, bytes]]:
         """The number of rows, the number of NULLs in the odd columns, and the texts."""
-        joined = {n: _joined(n, c, n in odd) for n, c in self._columns.items() if n not in self._kept}
+        last_first = reversed(self._columns.items())  # then SQLite finds all of a row's values in one go
+        joined = {n: _joined(n, column, n in odd) for n, column in last_first if n not in self._kept}
         nulls = [f"({name} ISNULL)" for name in joined if name in odd]
         sums = (f"({' + '.join(nulls[at : at + _MOST_TERMS])})" for at in range(0, len(nulls), _MOST_TERMS))
         keeping = (f"count(sql_source_keep_{name}({name}))" for name in self._kept)
@@ -127,10 +126,11 @@ def _joined(name: str, column: Column, is_odd: bool) -> str:
     null = f"'{_NULL.decode()}'"
     value = f"ifnull({name}, {null})" if column.nullable else name
     if is_odd and (size := _decimal(column)):  # as a whole number of its smallest unit, if it is one
-        units = f"({name} * 1e{size[1]} {_ROUND})"
-        is_short = f" AND abs({units}) < 1e{_EXACT_DIGITS}" if sum(size) > _EXACT_DIGITS else ""
+        units = f"CAST({name} * {10 ** size[1] * _NUDGE!r} AS INT)"
+        is_long = sum(size) > _EXACT_DIGITS  # otherwise `_decode` finds such a number too large
+        is_short = f" AND {units} < 1e{_EXACT_DIGITS} AND {units} > -1e{_EXACT_DIGITS}" if is_long else ""
         unusual = f"WHEN {name} ISNULL THEN {null} ELSE '=' || sql_source_exact({name})"
-        value = f"CASE WHEN {units} / 1e{size[1]} = {name}{is_short} THEN CAST({units} AS INT) {unusual} END"
+        value = f"CASE WHEN {units} / 1e{size[1]} = {name}{is_short} THEN {units} {unusual} END"
     elif column.type.startswith("TIMESTAMP") or column.type == "JSON":
         value = f"CASE WHEN typeof({name}) = 'real' THEN sql_source_exact({name}) ELSE {value} END"
     if is_odd and _separator(column) != b",":
@@ -147,17 +147,8 @@ def _is_plain(text: bytes, column: Column, rows: int) -> bool:
     return not may_be_rounded and _NULL not in text and _count(text, b",") == rows - 1
 
 
-def _is_sound(text: bytes, column: Column, rows: int) -> bool:
-    is_clamped = _decimal(column) and str(2**63 // 10).encode() in text  # as CAST leaves too large a number
-    return not is_clamped and _count(text, _separator(column)) == rows - 1
-
-
-def _decode_plain(text: bytes, column: Column) -> pa.Array:
-    return _cut(text, b",")
-
-
-def _decode(text: bytes, column: Column) -> pa.Array:
-    values = _cut(text, _separator(column))
+def _decode(text: bytes, column: Column, rows: int) -> pa.Array:
+    values = _cut(text, _separator(column), rows)
     if not (size := _decimal(column)):
         return values
     with suppress(pa.ArrowInvalid):
@@ -168,11 +159,19 @@ def _decode(text: bytes, column: Column) -> pa.Array:
     return fit.to_array(spelled, "BLOB")
 
 
-def _cut(text: bytes, separator: bytes) -> pa.Array:
-    values = pc.split_pattern(buffers.binary(text, np.array([0, len(text)])), separator).values
-    if _NULL in text:
-        is_null = pc.starts_with(values, _NULL)
-        values = pc.if_else(is_null, pa.nulls(len(values), values.type), values)
+def _cut(text: bytes, separator: bytes, rows: int) -> pa.Array:
+    view, (step, rest) = np.frombuffer(text, np.uint8), divmod(len(text) + 1, rows)
+    offsets, valid = np.arange(rows + 1, dtype=np.int32), None
+    if step > 1 and not rest and _NULL not in text and (view[step - 1 :: step] == separator[0]).all():
+        data = np.ndarray(rows, f"V{step - 1}", text, strides=(step,)).tobytes()  # all of one length
+        offsets *= step - 1
+    else:
+        data, ends = text.translate(None, separator), np.flatnonzero(view == separator[0])
+        offsets[1:-1], offsets[-1] = ends - offsets[:-2], len(data)
+        if _NULL in text:
+            valid = np.ones(rows, bool)
+            valid[np.searchsorted(ends, np.flatnonzero(view == _NULL[0]))] = False
+    values = buffers.binary(data, offsets, valid)
     return values.view(pa.string()) if text.isascii() else values  # spares a slower check for UTF-8
 
 
