@@ -48,11 +48,13 @@ class AggregateExpectations:
     def expect_column_median_to_be_between(self, column: str, bounds: Bounds) -> Whole:
         """The exact median lies within the bounds."""
 
-        def decide(t: Table) -> Outcome:
+        def decide(t: Table, rows: int) -> Outcome:
             field = t[column] if t[column].kind == "time" else Field(column, t[column].number, t[column].type)
-            return _observed(t.quantiles(field, [0.5])[0], bounds, field.coerce)
+            return _observed(t.quantiles(field, rows, [0.5])[0], bounds, field.coerce)
 
-        return Whole(f"The median of {column} must be {bounds.checked()}", decide)
+        return Whole(
+            f"The median of {column} must be {bounds.checked()}", decide, lambda t: [f"count({t[column]})"]
+        )
 
     @number_range
     def expect_column_stdev_to_be_between(self, column: str, bounds: Bounds) -> Whole:

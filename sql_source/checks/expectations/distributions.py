@@ -95,8 +95,8 @@ class DistributionExpectations:
         between = allow_relative_error if isinstance(allow_relative_error, str) else "nearest"
         one_of("allow_relative_error", between, ("nearest", "linear", "lower", "higher", "midpoint"))
 
-        def decide(t: Table) -> Outcome:
-            values = t.quantiles(t[column], shares, between)
+        def decide(t: Table, rows: int) -> Outcome:
+            values = t.quantiles(t[column], rows, shares, between)
             held = [each.hold(value, t[column].coerce) for each, value in zip(bounds, values, strict=True)]
             result = {
                 "observed_value": {"quantiles": shares, "values": values},
@@ -104,7 +104,8 @@ class DistributionExpectations:
             }
             return Outcome(all(held), f"They are {show(values)}.", result)
 
-        return Whole(f"The quantiles {show(shares)} of {column} must be within {show(ranges)}", decide)
+        sentence = f"The quantiles {show(shares)} of {column} must be within {show(ranges)}"
+        return Whole(sentence, decide, lambda t: [f"count({t[column]})"])
 
     @expectation
     def expect_column_kl_divergence_to_be_less_than(
@@ -182,7 +183,7 @@ class DistributionExpectations:
         def good(t: Table) -> str:
             value = Field(column, f"{t[column].number}::DOUBLE", "DOUBLE")
             if method == "iqr":
-                low, high = t.quantiles(value, [0.25, 0.75])
+                low, high = t.quantiles(value, t.measure(f"count({value})")[0], [0.25, 0.75])
                 reach = None if low is None else float(multiplier) * (high - low)
                 return (
                     "true"

@@ -98,6 +98,7 @@ class Field:
     digits: str = ""  # for a NUMERIC too wide for DuckDB, which is kept as text: SQL for that text
 
     @classmethod
+    @functools.lru_cache(1024)
     def of(cls, column: Column) -> Field:
         sql, kind = quote(column.name), kind_of(column.type)
         if column.type == "VARCHAR" and column.source_type.upper().startswith(("NUMERIC", "DECIMAL")):

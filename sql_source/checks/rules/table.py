@@ -134,9 +134,13 @@ class Table:
         """Aggregates of the rows, at the cost of a scan."""
         return self.fetch(f"SELECT {', '.join(aggregates)} FROM {self.sql}")[0]
 
-    def quantiles(self, column: Field, shares: Sequence[float], between: str = "linear") -> list[Any]:
-        """Exact quantiles, as pandas gives them. It costs a sort, which unlike `quantile()` can spill."""
-        (rows,) = self.measure(f"count({column})")
+    def quantiles(
+        self, column: Field, rows: int, shares: Sequence[float], between: str = "linear"
+    ) -> list[Any]:
+        """Exact quantiles of a column with so many values, as pandas gives them.
+
+        It costs a sort, which unlike `quantile()` can spill.
+        """
         if not rows or not shares:
             return [None] * len(shares)
         places = [share * (rows - 1) for share in shares]

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sql_source.checks.rules.fields import NUMBERS
 from sql_source.core.results import Expectation
@@ -120,8 +119,8 @@ def _contents(values: Values, is_key: bool, sampled: bool) -> Iterator[Expectati
         if decade > 1970:
             yield _expect("column_values_to_be_between", min_value=f"{decade}-01-01")
     elif not _grows(values.name) and np.abs(values.numbers).max() < 1e100:
-        yield from _sign(values.numbers)
-        yield from _scale(values.numbers)
+        yield from _sign(values)
+        yield from _scale(values)
 
 
 def _texts(values: Values) -> Iterator[Expectation]:
@@ -139,16 +138,18 @@ def _unpadded(values: Values) -> bool:
     return all(re.fullmatch(r"\D*(0|[1-9]\d*)", text) for text, _ in values.commonest(_PLENTY))
 
 
-def _sign(numbers: NDArray[np.float64]) -> Iterator[Expectation]:
+def _sign(values: Values) -> Iterator[Expectation]:
     """Amounts and counts stop at zero. A temperature that has only come near it does not."""
-    low, first, tenth, median = np.quantile(numbers, [0, 0.01, 0.1, 0.5])
+    numbers = values.numbers
+    low, first, tenth, median = values.quantiles([0, 0.01, 0.1, 0.5])
     thin_tail = first - low > (tenth - first) / 2 and low < median / 4 and numbers.mean() < 1.1 * median
     if low >= 0 and len(numbers) >= _PLENTY and not thin_tail:
         yield _expect("column_values_to_be_between", min_value=0)
 
 
-def _scale(numbers: NDArray[np.float64]) -> Iterator[Expectation]:
+def _scale(values: Values) -> Iterator[Expectation]:
     """Bound a figure that a change of unit moves, and that one odd value does not."""
+    numbers = values.numbers
     mean, spread = numbers.mean(), numbers.std()
     noise = _SIGMAS * _chance(len(numbers))
     third = len(numbers) // 3
@@ -157,7 +158,7 @@ def _scale(numbers: NDArray[np.float64]) -> Iterator[Expectation]:
     # The mean is cheapest to check. A long tail calls for the median, and values around zero for a flank.
     for share in (0.5, 0.9, 0.1) if spread * noise >= abs(mean) / 4 else ():
         leeway = noise * math.sqrt(share * (1 - share))
-        low, high = np.quantile(numbers, np.clip([share - leeway, share + leeway], 0, 1))
+        low, high = values.quantiles([share - leeway, share + leeway])
         if low * high > 0 and 0.2 < low / high < 5 and 0 < share - leeway < share + leeway < 1:
             ranges = {"quantiles": [share], "value_ranges": [[*_bounds(low, high).values()]]}
             if share == 0.5:

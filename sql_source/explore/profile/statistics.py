@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import datetime as dt
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -70,20 +70,20 @@ class Values:
 
     @cached_property
     def profile(self) -> ColumnProfile:
-        present = len(self.present)
-        found = ColumnProfile(self.name, self.column.type, present, self.rows - present, len(self._counts))
-        found = replace(found, top_values=self.commonest(_TOP_VALUES))
+        present, top = len(self.present), self.commonest(_TOP_VALUES)
+        counts = (self.name, self.column.type, present, self.rows - present, len(self._counts))
         if self.kind == "text" and present:
-            lengths = pc.min_max(pc.utf8_length(self._counts.field(0))).as_py()
-            return replace(found, lengths=(lengths["min"], lengths["max"]))
+            lengths = _numpy(pc.utf8_length(self._counts.field(0)))
+            return ColumnProfile(*counts, top_values=top, lengths=(int(lengths.min()), int(lengths.max())))
         if not len(self.numbers):
-            return found
+            return ColumnProfile(*counts, top_values=top)
         finite = self._finite_places
         ends = pc.min_max(self.present if finite.all() else self.present.filter(mask_of(finite.tolist())))
         with np.errstate(all="ignore"):  # the largest floats overflow
-            quantiles = zip(_QUANTILES, np.quantile(self.numbers, _QUANTILES), strict=True)
-            return replace(
-                found,
+            quantiles = zip(_QUANTILES, self.quantiles(_QUANTILES), strict=True)
+            return ColumnProfile(
+                *counts,
+                top_values=top,
                 min=self._plain(ends["min"]),
                 max=self._plain(ends["max"]),
                 mean=None if self.kind == "time" else float(self.numbers.mean()),
@@ -94,9 +94,19 @@ class Values:
     def commonest(self, limit: int) -> list[tuple[Any, int]]:
         if not len(self._counts):
             return []
-        order = np.argsort(-_numpy(self._counts.field(1)), kind="stable")[:limit]
-        pairs = [self._counts[int(place)] for place in order]
-        return [(self._plain(pair["values"]), pair["counts"].as_py()) for pair in pairs]
+        values, counts = self._counts.field(0), _numpy(self._counts.field(1))
+        order = np.argsort(-counts, kind="stable")[:limit].tolist()
+        return [(self._plain(values[place]), int(counts[place])) for place in order]
+
+    def quantiles(self, shares: Sequence[float]) -> list[float]:
+        """Of `numbers`. They are sorted once, where `np.quantile` would partition them for each call."""
+        places = [min(max(share, 0), 1) * (len(self._sorted) - 1) for share in shares]
+        around = [(self._sorted[math.floor(place)], self._sorted[math.ceil(place)]) for place in places]
+        return [low + (high - low) * (place % 1) for place, (low, high) in zip(places, around, strict=True)]
+
+    @cached_property
+    def _sorted(self) -> NDArray[np.float64]:
+        return np.sort(self.numbers)
 
     @cached_property
     def numbers(self) -> NDArray[np.float64]:
@@ -121,7 +131,7 @@ class Values:
         return np.isfinite(self._floats)
 
     def _histogram(self) -> list[tuple[Any, int]]:
-        low, high = self.numbers.min(), self.numbers.max()
+        low, high = self._sorted[0], self._sorted[-1]
         width, bins = high / _BINS - low / _BINS, _BINS
         if not width:
             return [(self._from_number(low), len(self.numbers))]
