@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -102,6 +102,5 @@ def _tables(resources: list[Resource], findings: Findings) -> None:
 def _try_out(resource: Resource) -> str | None:
     """Run a load's query for no rows, which tests its hints and privileges. Returns the cursor."""
     resource.hints = replace(resource.hints, limit=0)
-    with closing(resource.read().chunks) as chunks:
-        next(chunks)
+    list(resource.read().chunks)
     return resource.hints.incremental.cursor_path if resource.hints.incremental else None

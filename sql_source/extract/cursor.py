@@ -15,7 +15,6 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from sql_source.core import duck
 from sql_source.core.chunk import Chunk
 from sql_source.core.errors import ConfigError, SourceError
 from sql_source.extract.database import Cancelled, Database
@@ -105,9 +104,7 @@ class Cursor:
         """Note the chunk's furthest cursor value, before a map can change it."""
         if not (self.is_ordered_here and self._moves and chunk.rows_read):
             return chunk
-        furthest = f"{'min' if self.spec.falling else 'max'}({self._scale.usable()})"
-        found = duck.compute(furthest, v=chunk.data[self.column.name])[0][0].as_py()
-        return replace(chunk, mark=self._scale.value(found))
+        return replace(chunk, mark=self._scale.furthest_in(chunk.data[self.column.name]))
 
     def advanced(self, marks: Iterable[Any]) -> dict[str, Any]:
         """What to save, once the chunks with these marks are loaded."""

@@ -11,13 +11,18 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, ClassVar
 
-from sql_source.core import duck, types
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sql_source.core import types
 from sql_source.core.errors import ConfigError
 from sql_source.core.schema import Column
 from sql_source.extract.dialects.sqlite_times import nanoseconds
 from sql_source.extract.incremental import Incremental
 
 LATE_IDS = 100_000  # how far below the mark a number may still commit
+_EPOCH = dt.datetime(1970, 1, 1)
+_INFINITE = 2**63 - 1  # as a timestamp's count of ticks
 _NAMED_LIKE_A_TIME = re.compile(r"(?i:time|date|modified|created|changed|epoch|stamp|(^|_)(at|ts|ms)$)|At$")
 
 
@@ -36,9 +41,16 @@ class Scale:
         """Where the unsettled range starts. `earlier` is the mark that stood a late window before, if any."""
         raise NotImplementedError
 
-    def usable(self) -> str:
-        """DuckDB's SQL for the value `v` if it can be a mark, and otherwise NULL."""
+    def furthest_in(self, values: pa.ChunkedArray) -> Any:
+        """The furthest of a chunk's values that may be a mark."""
         raise NotImplementedError
+
+    def _furthest_number(self, numbers: pa.ChunkedArray, is_usable: Callable[[Any], bool]) -> Any:
+        found = (pc.min if self.spec.falling else pc.max)(numbers).as_py()
+        if found is None or is_usable(found):
+            return found
+        in_order = numbers.drop_null().unique().sort("ascending" if self.spec.falling else "descending")
+        return next(filter(is_usable, (number.as_py() for number in in_order)), None)
 
     def is_unix_time(self, mark: Any) -> bool:
         return False
@@ -70,7 +82,7 @@ class Scale:
         instant = nanoseconds(text) if looks_like_time(text) or not isinstance(text, str) else None
         if instant is not None:
             with suppress(OverflowError):
-                utc = dt.datetime(1970, 1, 1) + dt.timedelta(microseconds=instant // 1000)
+                utc = _EPOCH + dt.timedelta(microseconds=instant // 1000)
                 return utc.replace(tzinfo=dt.timezone.utc) if self.column.type == types.TIMESTAMPTZ else utc
         raise ConfigError(
             f"{given!r} is not a time, which the cursor {self.column.name} holds. "
@@ -90,12 +102,20 @@ class Times(Scale):
         floor = self._back(self._time(mark), max(span(self.spec.late_window), span(self.spec.lag, in_days)))
         return floor.date() if floor and in_days else floor
 
-    def usable(self) -> str:
+    def furthest_in(self, values: pa.ChunkedArray) -> Any:
         """A mark never passes the source's clock, so a row dated ahead freezes nothing."""
-        latest = duck.literal(dt.datetime.max if self.spec.falling else self.now)
-        time = "TRY_CAST(v AS TIMESTAMP)"
-        value = "v" if self.column.type == "DATE" else time
-        return f"CASE WHEN {time} BETWEEN TIMESTAMP '0001-01-01' AND {latest} THEN {value} END"
+        in_days, parts = self.column.type == "DATE", 1000 if self.column.type == "TIMESTAMP_NS" else 1
+        tick = dt.timedelta(days=1) if in_days else dt.timedelta(microseconds=1)
+        latest = dt.datetime.max if self.spec.falling or not self.now else self.now
+        first, last = ((end - _EPOCH) // tick for end in (dt.datetime.min, latest))
+        ticks = self._furthest_number(
+            values.cast(pa.int32() if in_days else pa.int64()),
+            lambda number: abs(number) < _INFINITE and first <= number // parts <= last,
+        )
+        if ticks is None:
+            return None
+        time = _EPOCH + ticks // parts * tick
+        return time.date() if in_days else self.value(time)
 
 
 class Numbers(Scale):
@@ -119,11 +139,13 @@ class Numbers(Scale):
         distance = max(LATE_IDS, lag or 0, span(self.spec.late_window).total_seconds() * unit)
         return self.nearest(self._back(mark, math.ceil(distance)), earlier)
 
-    def usable(self) -> str:
-        conditions = ["isfinite(v)" if self.column.type in types.FLOATS else "true"]
-        if not self.spec.falling:
-            conditions += [f"v NOT BETWEEN {now} AND {now * 200}" for now in self._unix_times().values()]
-        return f"CASE WHEN {' AND '.join(conditions)} THEN v END"
+    def furthest_in(self, values: pa.ChunkedArray) -> Any:
+        presents = () if self.spec.falling else self._unix_times().values()
+
+        def is_usable(number: Any) -> bool:
+            return math.isfinite(number) and not any(now <= number <= now * 200 for now in presents)
+
+        return self.value(self._furthest_number(values, is_usable))
 
     def is_unix_time(self, mark: Any) -> bool:
         return mark is not None and bool(self._unit(mark))

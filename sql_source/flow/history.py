@@ -67,7 +67,7 @@ def prune(pipeline: Pipeline, older_than: dt.timedelta) -> Pruned:
         past = runs(store, name)
     kept = last_success(past)
     if old := [[run.load_id] for run in past if run.started_at < limit and run != kept]:
-        gone = Rows(duck.values([journal.LOADS.column("load_id")], old), ["load_id"])
+        gone = Rows(journal.relation([journal.LOADS.column("load_id")], old), ["load_id"])
         with pipeline.open(write=True) as store:
             store.commit([Write(t, delete=gone) for t in (journal.LOADS, journal.CHECKS)], Guard(name, {}))
     return Pruned(len(old), archive.prune(pipeline.config, older_than, name), len(packages))

@@ -77,13 +77,20 @@ def record(run: LoadInfo, tables: Sequence[TableInfo]) -> Iterator[Write]:
         loads.append((*which, table.status, table.disposition, table.seconds, *counts, *notes))
         checks += [(*which, *_check_row(result)) for result in table.validation.results]
     for schema, rows in ((LOADS, loads), (CHECKS, checks)):
-        yield Write(schema, Rows(duck.values(schema.columns, rows), schema.names) if rows else None)
+        yield Write(schema, Rows(relation(schema.columns, rows), schema.names) if rows else None)
     yield Write(UNFIT)  # so that a query on it works before there is anything to find
+
+
+def relation(columns: Sequence[Column], rows: Sequence[Sequence[Any]]) -> str:
+    """Rows of text, numbers and times. DuckDB reads them as JSON over ten times faster than as VALUES."""
+    text = duck.literal(json.dumps(rows, default=str, ensure_ascii=False))
+    cells = (f"CAST(cells[{n}] AS {c.type}) AS {duck.quote(c.name)}" for n, c in enumerate(columns, start=1))
+    return f"""(SELECT {", ".join(cells)} FROM unnest(from_json({text}, '[["VARCHAR"]]')) AS listed(cells))"""
 
 
 def _check_row(result: CheckResult) -> tuple[Any, ...]:
     expectation, found = result.expectation_config, result.result
-    observed = _json(found["observed_value"]) if "observed_value" in found else None
+    observed = _json(jsonable(found["observed_value"])) if "observed_value" in found else None
     return (
         *(result.name, expectation.type, ", ".join(map(str, expectation.columns)) or None),
         *(result.success, expectation.on_fail, result.action, found.get("unexpected_count"), observed),
@@ -93,4 +100,4 @@ def _check_row(result: CheckResult) -> tuple[Any, ...]:
 
 def _json(value: Any) -> str:
     """Strict JSON, which has no spelling for an infinite number."""
-    return json.dumps(json.loads(json.dumps(jsonable(value)), parse_constant=str), ensure_ascii=False)
+    return json.dumps(json.loads(json.dumps(value), parse_constant=str), ensure_ascii=False)

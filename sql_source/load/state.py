@@ -11,6 +11,7 @@ from sql_source.core import duck, tagged
 from sql_source.core.errors import DestinationError
 from sql_source.core.schema import Column, TableSchema
 from sql_source.core.types import TIMESTAMPTZ
+from sql_source.load import journal
 from sql_source.load.store import Conflict, Guard, Rows, Store, Write
 
 FORMAT_VERSION = 2  # of every table that we keep in a dataset
@@ -108,11 +109,11 @@ def write(pipeline: str, states: dict[str, TableState], now: dt.datetime) -> Wri
     for table, state in states.items():
         fields = asdict(state)
         rows.append((pipeline, table, FORMAT_VERSION, fields.pop("version"), now, tagged.dumps(fields)))
-    keys = duck.values(TABLE.columns[:2], [row[:2] for row in rows])
-    return Write(TABLE, Rows(duck.values(TABLE.columns, rows), TABLE.names), Rows(keys, TABLE.key))
+    keys = journal.relation(TABLE.columns[:2], [row[:2] for row in rows])
+    return Write(TABLE, Rows(journal.relation(TABLE.columns, rows), TABLE.names), Rows(keys, TABLE.key))
 
 
 def forget(table: TableSchema, names: Sequence[str]) -> Write:
     """Delete what one of our own tables says of these tables, whichever pipeline wrote it."""
-    rows = duck.values([table.column("table_name")], [[name] for name in names])
+    rows = journal.relation([table.column("table_name")], [[name] for name in names])
     return Write(table, delete=Rows(rows, ["table_name"]))

@@ -78,7 +78,7 @@ def reconcile(load: TableLoad, *, repair: bool, keys_only: bool, allow_empty: bo
     found: dict[str, Any] = {}
     for kind, rows in differences.items():
         table, found[kind] = stage.table(sets.only(rows, change.plan.key or change.schema.names))
-        found[f"{kind}_keys"] = _first_rows(stage.db, table)
+        found[f"{kind}_keys"] = _first_rows(stage.db, table) if found[kind] else []
     if repair:
         _refuse_wider_read(load.state, intake, change)
         if found["extra"] and not (allow_empty or duck.count(stage.db, everything)):
