@@ -101,6 +101,11 @@ class Database:
         """A user's SQLite Engine may hold connections that only their own thread can use."""
         return not (self._users_engine and self.url.get_backend_name() == "sqlite")
 
+    @property
+    def has_own_pool(self) -> bool:
+        """A pool of the user's may hand one connection to two threads."""
+        return not (self._users_engine or "poolclass" in self._options)
+
     @contextmanager
     def connect(self, doing: str = "read from it") -> Iterator[sa.Connection]:
         """A read-only session with one snapshot. `doing` completes "Could not ..." if it fails."""

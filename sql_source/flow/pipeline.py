@@ -6,7 +6,7 @@ import datetime as dt
 import functools
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
@@ -23,7 +23,7 @@ from sql_source.flow.hints import Contract, WriteDisposition
 from sql_source.flow.resource import Resource, gather
 from sql_source.flow.running import package, reconcile, replay
 from sql_source.flow.running.context import Context, Options
-from sql_source.flow.running.run import Run
+from sql_source.flow.running.run import Begin, Run
 from sql_source.flow.running.table_load import TableLoad
 from sql_source.flow.running.table_names import table_names
 from sql_source.flow.schedule import within_interval
@@ -265,7 +265,7 @@ class Pipeline:
     def _running(
         self,
         options: Options,
-        prepare: Callable[[TableLoad], None] = TableLoad.prepare,
+        begin: Begin = TableLoad.begin,
         *,
         load_id: str | None = None,
     ) -> Iterator[Run]:
@@ -281,7 +281,7 @@ class Pipeline:
             ):
                 info.destination = store.location
                 context = Context(store, self.config, options, info, shown, self._spell, self.working_dir)
-                yield (run := Run(context, prepare))
+                yield (run := Run(context, begin))
             run.raise_errors()
         except SqlSourceError as error:
             error.info, info.error = info, None if any(t.error for t in info.tables.values()) else str(error)

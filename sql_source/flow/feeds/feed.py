@@ -70,6 +70,11 @@ class Feed(ABC):
         """How many tables of this feed's source may be read at once."""
         return 1
 
+    @property
+    def serves_any_thread(self) -> bool:
+        """Whether a check may query the source from another thread, during a read."""
+        return True
+
     def announce(self) -> None:  # noqa: B027
         """A run is about to open this feed, among others."""
 

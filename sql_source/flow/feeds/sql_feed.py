@@ -43,6 +43,10 @@ class SqlFeed(Feed):
     def max_parallel(self) -> int:
         return self.database.max_connections if self.database.allows_threads else 1
 
+    @property
+    def serves_any_thread(self) -> bool:
+        return self.database.has_own_pool
+
     def announce(self) -> None:
         self._expect()
 

@@ -34,7 +34,7 @@ class Intake:
         self.is_guess = False  # no row came through the maps, so the columns are those from before them
 
     def take(self, info: TableInfo, suite: Suite, known: list[Column], sink: Sink, *, afresh: bool) -> None:
-        """`known` are the columns that the maps left last time."""
+        """Add every chunk to the sink. `known` are the columns that the maps left last time."""
         plan, rows = self.reading.plan, 0
         is_numbered = (plan.merges and not plan.key_is_enforced) or suite.needs_arrival_order
         # Rows that are held already, or are old versions, must be sifted out before they can be judged.
@@ -54,7 +54,6 @@ class Intake:
         if not rows:
             self.is_guess = plan.is_mapped and not known
             sink.add(Chunk(empty(known), tuple(known), 0) if plan.is_mapped and known else chunk)
-        sink.finish()
 
     def plan(self) -> Plan:
         """The reading's plan in the destination's names, for the columns that arrived."""

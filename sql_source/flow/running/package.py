@@ -36,7 +36,8 @@ def extract(load: TableLoad, packages: Path) -> None:
     resource, recorder = load.resource, _Recorder(load.resource.feed, folder)
     load.resource = resource.with_feed(recorder)
     try:
-        load.prepare()
+        finish = load.begin()
+        finish()
     except BaseException:
         remove(folder)
         raise

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from typing import Literal
 
@@ -12,13 +11,16 @@ from sql_source.core import errors
 from sql_source.core.duck import quote
 from sql_source.core.errors import DestinationError, SourceError, SqlSourceError, unknown
 from sql_source.flow.resource import Resource
-from sql_source.flow.running import commits
+from sql_source.flow.running import commits, overlap
 from sql_source.flow.running.context import Context
 from sql_source.flow.running.table_load import TableLoad
 from sql_source.flow.running.table_names import in_load_order, table_names
 from sql_source.load import state
 from sql_source.load.state import TableState
 from sql_source.load.store import Conflict
+
+# Reads a table. Returns the rest of the work, if some is left that needs no further read.
+Begin = Callable[[TableLoad], Callable[[], None] | None]
 
 # A commit costs more than a small table does, so small tables share one.
 _BATCH_SECONDS = 2
@@ -29,11 +31,11 @@ _WORST_FIRST = (DestinationError, SourceError, errors.ConfigError, errors.CheckF
 
 
 class Run:
-    def __init__(self, context: Context, prepare: Callable[[TableLoad], None] = TableLoad.prepare) -> None:
+    def __init__(self, context: Context, begin: Begin = TableLoad.begin) -> None:
         self.context, self.store, self.info = context, context.store, context.info
         self.errors: dict[str, SqlSourceError] = {}
         self.states = state.read(self.store, self.info.pipeline_name)
-        self._prepare_table, self._options = prepare, context.options
+        self._begin_table, self._options = begin, context.options
         self._waiting: dict[str, TableLoad] = {}
         context.other_table = self._other_table
 
@@ -46,7 +48,7 @@ class Run:
                 cleanup.callback(resource.feed.close)
             cleanup.callback(self._abandon_waiting)
             since, rows = time.monotonic(), 0
-            for load in cleanup.enter_context(closing(self._prepared(tables))):
+            for load in cleanup.enter_context(closing(overlap.prepared(self.context, tables, self._steps))):
                 self._wait(load)
                 rows += load.info.rows_read
                 is_due = rows > _BATCH_ROWS or time.monotonic() - since > _BATCH_SECONDS
@@ -65,45 +67,26 @@ class Run:
             if any(isinstance(error, kind) for error in self.errors.values()):
                 raise kind("\n".join(f"{table}: {error}" for table, error in self.errors.items()))
 
-    def _prepared(self, tables: dict[str, Resource]) -> Generator[TableLoad, None, None]:
-        """The tables in order. Those that may run in parallel are begun ahead, in threads."""
-        ahead = {name: resource for name, resource in tables.items() if self._may_run_ahead(resource)}
-        threads = max((resource.feed.max_parallel for resource in ahead.values()), default=1)
-        pool = ThreadPoolExecutor(threads, "sql-source table")
-        futures = {name: pool.submit(self._prepare, name, resource) for name, resource in ahead.items()}
-        try:
-            for name, resource in tables.items():
-                yield futures[name].result() if name in futures else self._prepare(name, resource)
-                futures.pop(name, None)
-        finally:
-            if futures:
-                self.context.stopping.set()
-            pool.shutdown(cancel_futures=True)
-            for future in futures.values():
-                if not (future.cancelled() or future.exception()):
-                    future.result().close(keep_pieces=True)
-
-    def _may_run_ahead(self, resource: Resource) -> bool:
-        """Not if its checks need other tables first, or an executor's workers use the connections."""
-        is_free = not (self._options.executor or resource.suite.tables())
-        return resource.hints.parallel and resource.feed.max_parallel > 1 and is_free
-
-    def _prepare(self, name: str, resource: Resource) -> TableLoad:
+    def _steps(self, name: str, resource: Resource) -> overlap.Steps:
         started, saved = time.monotonic(), self.states.get(name, TableState())
         load = TableLoad(self.context, resource, name, saved)
         self.context.progress.advance(name, 0)
         try:
-            for attempt in commits.attempts(self.context):
+            for is_retry, attempt in enumerate(commits.attempts(self.context)):
+                if is_retry:
+                    yield load
                 with attempt, ExitStack() as on_failure:
                     load = TableLoad(self.context, resource, name, saved)
                     on_failure.callback(load.close, keep_pieces=True)
-                    self._prepare_table(load)
+                    if rest := self._begin_table(load):
+                        yield load
+                        rest()
                     on_failure.pop_all()
             load.info.status = "checked" if self._options.dry_run else "loaded"
         except SqlSourceError as error:
             self._fail(load, error)
         load.info.seconds = time.monotonic() - started
-        return load
+        yield load
 
     def _wait(self, load: TableLoad) -> None:
         self._waiting[load.name], self.info.tables[load.name] = load, load.info
@@ -144,7 +127,8 @@ class Run:
         for load in loads:
             if self.states.get(load.name, TableState()).version != load.state.version:
                 load.close()
-                self._wait(self._prepare(load.name, load.resource))
+                *_, again = self._steps(load.name, load.resource)
+                self._wait(again)
 
     def _other_table(self, name: str) -> str:
         for spelled in (name, self.context.spell(name)):

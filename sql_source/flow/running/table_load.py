@@ -32,9 +32,11 @@ from sql_source.load.stage import Stage
 from sql_source.load.state import TableState
 from sql_source.load.store import Write
 
+Staged = Callable[[], tuple[Intake, Change]]  # completes the stage of rows that have been read
+
 
 class TableLoad:
-    """After `prepare`, `writes` and `next_state` are ready to commit. Close it once they are."""
+    """Makes `writes` and `next_state` ready to commit. Close it once they are committed."""
 
     def __init__(self, context: Context, resource: Resource, name: str, saved: TableState) -> None:
         self.context, self.resource, self.name, self.state = context, resource, name, saved
@@ -50,8 +52,12 @@ class TableLoad:
     def existing(self) -> TableSchema | None:
         return self.context.store.tables().get(self.name.lower())
 
-    def prepare(self) -> None:
-        intake, change = self.read(self.request())
+    def begin(self) -> Callable[[], None]:
+        """Read the table. Returns the rest of the work."""
+        staged = self._fetch(self.request())
+        return lambda: self._finish(*staged())
+
+    def _finish(self, intake: Intake, change: Change) -> None:
         rekeyed.refuse_other_mask(change)
         self.judge(intake, change)
         plan, reading = change.plan, intake.reading
@@ -82,7 +88,10 @@ class TableLoad:
     def read(
         self, request: Request, replan: Callable[[Plan], Plan] = lambda plan: plan
     ) -> tuple[Intake, Change]:
-        """Stage the feed's rows, starting again if the source breaks off."""
+        return self._fetch(request, replan)()
+
+    def _fetch(self, request: Request, replan: Callable[[Plan], Plan] = lambda plan: plan) -> Staged:
+        """Take in the feed's rows, starting again if the source breaks off."""
         self._refuse_other_origin()
         retries = Retries.configured(self.context.config)
         while True:
@@ -159,7 +168,7 @@ class TableLoad:
     def _quarantines(self) -> bool:
         return any(check.on_fail == "quarantine" for check in self.resource.suite.expectations)
 
-    def _stage(self, reading: Reading, cleanup: ExitStack) -> tuple[Intake, Change]:
+    def _stage(self, reading: Reading, cleanup: ExitStack) -> Staged:
         context, plan, known, existing = self.context, reading.plan, self._known, self.existing
         cursor = self.resource.hints.incremental
         cursor_name = plan.cursor or (cursor.cursor_path if cursor else None)
@@ -179,12 +188,17 @@ class TableLoad:
         is_kept_whole = afresh and not (self._quarantines or self.resource.hooks)
         sink = context.store.sink(stage, cleanup) if is_kept_whole else stage
         intake.take(self.info, self.resource.suite, last, sink, afresh=afresh)
-        if plan.disposition == "replace" and existing and not stage.rows:
-            self.info.warnings.append("The source has no rows, so the table is now empty.")
-        change = Change(stage, self.name, intake.plan(), known, existing, afresh=afresh)
-        if change.plan.order and not reading.is_in_order:
-            stage.sort(change.plan.order)
-        return intake, change
+
+        def staged() -> tuple[Intake, Change]:
+            sink.finish()
+            if plan.disposition == "replace" and existing and not stage.rows:
+                self.info.warnings.append("The source has no rows, so the table is now empty.")
+            change = Change(stage, self.name, intake.plan(), known, existing, afresh=afresh)
+            if change.plan.order and not reading.is_in_order:
+                stage.sort(change.plan.order)
+            return intake, change
+
+        return staged
 
     def _is_empty(self) -> bool:
         with self.context.store.cursor() as db:
