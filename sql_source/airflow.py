@@ -16,8 +16,9 @@ import duckdb
 from sql_source.core import naming
 from sql_source.core.credentials import ConnectionStringCredentials
 from sql_source.core.errors import CheckFailed, ConfigError, require, unknown
+from sql_source.flow.gathering import gather
 from sql_source.flow.pipeline import Pipeline
-from sql_source.flow.resource import Resource, Source, gather
+from sql_source.flow.resource import Resource, Source
 from sql_source.flow.running.table_names import in_load_order
 from sql_source.flow.running.table_names import table_names as name_tables
 from sql_source.load.duckdb_store import DuckDb

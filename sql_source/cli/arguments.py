@@ -25,6 +25,8 @@ class Parser(argparse.ArgumentParser):
         shared.add_argument("--debug", action="store_true", help="show the traceback of an error")
 
     def error(self, message: str) -> NoReturn:
+        if message.endswith("COMMAND"):  # it is missing
+            message += f", which is one of {', '.join(self.commands.choices)}"
         say(f"Error: {one_line(without_passwords(message))}. See {self.prog} --help.", sys.stderr)
         self.exit(MISUSE)
 
@@ -46,6 +48,14 @@ class Parser(argparse.ArgumentParser):
         return parser
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
+        from importlib import metadata  # slow, so only when asked
+
+        say(f"sql-source {metadata.version('sql-source')}")
+        parser.exit()
+
+
 def defaults() -> argparse.Namespace:
     return argparse.Namespace(command=None, json=False, strict=False, debug=False)
 
@@ -56,6 +66,7 @@ def script() -> Parser:
 
 def command_line() -> Parser:
     root = Parser(prog="sql-source", description="Copy SQL tables into DuckDB, and check them on the way.")
+    root.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     _init(root.command("init", "init:init", "start a project, or add what one lacks"))
     _load(root.command("load", "load:load", "load tables, with no script"))
     _pipeline(root.command("pipeline", None, "look at what a pipeline has loaded, and maintain it"))

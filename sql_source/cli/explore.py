@@ -25,7 +25,8 @@ def profile(args: Namespace) -> Outcome:
     data, notes = _data(args, config)
     has_warnings, found = bool(notes), []
     for name, rows in data.items():
-        found.append(each := profiled(config, name, rows, args.limit or None))
+        found.append(each := profiled(rows, name, args.limit or None))
+        archive.save_profile(config, each)
         if args.save and (file := suite_file(config, name)).exists():
             notes.append(f"Kept {file} as it is. Delete it to save a new proposal.")
         elif args.save:
@@ -49,11 +50,9 @@ def docs(args: Namespace) -> Outcome:
     return Outcome(f"Data Docs: {address}", {"index": address})
 
 
-def profiled(config: Config, name: str, rows: Any, limit: int | None) -> profiler.Profile:
+def profiled(rows: Any, name: str, limit: int | None) -> profiler.Profile:
     """Proposed checks only warn, until someone who knows the data promotes them."""
-    found = profiler.profile(rows, name=name, limit=limit, on_fail="warn")
-    archive.save_profile(config, found)
-    return found
+    return profiler.profile(rows, name=name, limit=limit, on_fail="warn")
 
 
 def suite_file(config: Config, table: str) -> Path:

@@ -78,7 +78,7 @@ def load(args: Namespace) -> Outcome:
 
 def _recipe(args: Namespace, config: Config) -> Recipe:
     cursors = {table: column for table, _, column in (text.rpartition("=") for text in args.incremental)}
-    suites = [last_run.portable(config, Path(suite).resolve()) for suite in args.suite]
+    suites = [config.portable(Path(suite).resolve()) for suite in args.suite]
     if args.on_fail and not suites:
         raise ConfigError("--on-fail says what a suite's checks do. Give the suite with --suite.")
     key = args.primary_key or None
@@ -92,7 +92,7 @@ def _without_secret(given: str | None, config: Config) -> str | None:
         return None
     url = to_url(given)
     if url.get_backend_name() == "sqlite" and not url.query:
-        return f"sqlite:///{last_run.portable(config, locate(url.database or ''))}"
+        return f"sqlite:///{config.portable(locate(url.database or ''))}"
     is_open = not url.password and not url.query and redact(given, url) == given
     return given if is_open else None
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import signal
 import sys
 import traceback
@@ -65,12 +64,9 @@ def _report(outcome: Outcome, problem: str | None, args: Namespace, stdout: Text
     if code == GOOD and args.strict and outcome.has_warnings:
         code, problem = CHECK_FAILED, "There are warnings or quarantined rows, and --strict allows none."
     if args.json:
-        from sql_source.core.results import jsonable
+        from sql_source.core.results import jsonable, strict_json
 
-        facts = json.dumps(jsonable({**outcome.facts, "error": problem, "exit_code": code}))
-        say(
-            json.dumps(json.loads(facts, parse_constant=str), indent=2), stdout
-        )  # JSON has no infinite numbers
+        say(strict_json(jsonable({**outcome.facts, "error": problem, "exit_code": code}), indent=2), stdout)
     elif outcome.text:
         say(outcome.text, stdout)
     if problem:

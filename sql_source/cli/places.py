@@ -90,11 +90,7 @@ def opened(args: Namespace) -> Iterator[Opened]:
     pipeline = find(args.name, args.destination, args.dataset)
     with pipeline.open() as store:
         last, states = last_run.read(pipeline.config, args.name), state.read(store, args.name)
-        if (
-            last
-            and not args.destination
-            and last.location != last_run.portable(pipeline.config, store.location)
-        ):
+        if last and not args.destination and last.location != pipeline.config.portable(store.location):
             raise ConfigError(
                 f"Pipeline {args.name} last loaded into {last.location}, but the settings lead to "
                 f"{store.location}. Say which you mean with --destination."

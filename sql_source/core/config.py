@@ -81,6 +81,12 @@ class Config:
             lines.append(f"  {'.'.join(path)} in {file}{'' if file.exists() else ' (no such file)'}")
         return "\n".join(lines)
 
+    def portable(self, place: str | Path) -> str:
+        """A path in the project as a relative one, so that a copy of it never reaches the original."""
+        if not Path(place).is_relative_to(self.folder):
+            return str(place)
+        return f"./{Path(place).relative_to(self.folder).as_posix()}"
+
     def _raw(self, path: tuple[str, ...]) -> Any:
         merged = None
         for value in self._hits(path):

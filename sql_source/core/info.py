@@ -92,7 +92,7 @@ def align(rows: list[tuple[str, ...]]) -> list[str]:
 def _row(table: TableInfo) -> tuple[str, ...]:
     results = table.validation.results
     checks = f"{sum(result.success for result in results)} of {len(results)} passed" if results else "-"
-    cursor = "-" if table.mark is None else f"{table.cursor} = {table.mark}"
+    cursor = " = ".join(str(part) for part in (table.cursor, table.mark) if part is not None) or "-"
     status = table.disposition if table.status == "loaded" else table.status
     counts = f"{table.rows_loaded:,}", f"{table.rows_quarantined:,}"
     return table.name, status, *counts, f"{table.seconds:.2f} s", cursor, checks

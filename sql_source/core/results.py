@@ -35,6 +35,11 @@ def jsonable(value: Any) -> Any:
     return str(value)
 
 
+def strict_json(value: Any, **options: Any) -> str:
+    """JSON has no spelling for an infinite number, so that becomes text."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=str), **options)
+
+
 class _Subscriptable:
     """Code written for Great Expectations reads `result["success"]` as well as `result.success`."""
 

@@ -24,7 +24,7 @@ FOLDER = Path("uncommitted", "pipelines")
 
 @dataclass(frozen=True)
 class LastRun:
-    """It holds no secret. Paths in the project are relative, so a copy of it never reaches the original."""
+    """It holds no secret, and its paths are portable."""
 
     destination: str  # its name, or "" for one of the user's own making
     location: str
@@ -49,7 +49,7 @@ def read(config: Config, name: str) -> LastRun | None:
 def save(pipeline: Pipeline, info: LoadInfo, resources: Mapping[str, Resource]) -> None:
     config, name = pipeline.config, pipeline.pipeline_name
     kinds = (kind for kind, made in destinations.BY_NAME.items() if made is type(pipeline.destination))
-    place = next(kinds, ""), portable(config, info.destination), pipeline.dataset_name
+    place = next(kinds, ""), config.portable(info.destination), pipeline.dataset_name
     before = read(config, name)
     is_same_place = before and (before.destination, before.location, before.dataset_name) == place
     tables = before.tables if before and is_same_place else {}
@@ -57,15 +57,6 @@ def save(pipeline: Pipeline, info: LoadInfo, resources: Mapping[str, Resource]) 
         is_backfill = getattr(resource.hints.incremental, "end_value", None) is not None
         if table not in tables or (info.tables[table].status in ("loaded", "extracted") and not is_backfill):
             tables[table] = {"made_by": pipeline.made_by, "rules": bool(rules.of(resource))}
-    note = LastRun(*place, portable(config, pipeline.pipelines_dir), tables)
+    note = LastRun(*place, config.portable(pipeline.pipelines_dir), tables)
     with suppress(OSError):  # a project that is read-only can still load
         archive.write(config, FOLDER / f"{name}.json", json.dumps(asdict(note)))
-
-
-def portable(config: Config, place: str | Path) -> str:
-    path = Path(place)
-    return (
-        f"./{path.relative_to(config.folder).as_posix()}"
-        if path.is_relative_to(config.folder)
-        else str(place)
-    )

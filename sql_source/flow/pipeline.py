@@ -19,14 +19,14 @@ from sql_source.core.errors import ConfigError, SqlSourceError, unknown
 from sql_source.core.info import LoadInfo, TableInfo
 from sql_source.flow import last_run
 from sql_source.flow.dataset import Dataset, SqlClient
+from sql_source.flow.gathering import for_run
 from sql_source.flow.hints import Contract, WriteDisposition
-from sql_source.flow.resource import Resource, gather
+from sql_source.flow.resource import Resource
 from sql_source.flow.running import package, reconcile, replay
 from sql_source.flow.running.context import Context, Options
 from sql_source.flow.running.run import Begin, Run
 from sql_source.flow.running.table_load import TableLoad
 from sql_source.flow.running.table_names import table_names
-from sql_source.flow.schedule import within_interval
 from sql_source.load import quarantine, state
 from sql_source.load.state import TableState
 from sql_source.load.store import Destination, Store
@@ -75,7 +75,7 @@ class Pipeline:
             pipelines_dir or config.folder / (config.get("pipelines_dir") or ".dlt/pipelines")
         ).resolve()
         self.progress = config.get("progress") or progress if progress == "auto" else progress
-        self.made_by: dict[str, Any] = {"script": script and last_run.portable(config, script)}
+        self.made_by: dict[str, Any] = {"script": script and config.portable(script)}
         self._extracted: list[Resource] = []
 
     def __repr__(self) -> str:
@@ -111,7 +111,7 @@ class Pipeline:
         """
         if data is None:
             return self.load()
-        resources = self._resources(data, table_name, write_disposition, primary_key, schema_contract)
+        resources = for_run(data, self.config, table_name, write_disposition, primary_key, schema_contract)
         options = Options(atomic, dry_run, _is_refresh(refresh), source_moved, executor)
         if not dry_run and package.pending(self._packages):
             self.load(resources)
@@ -137,7 +137,7 @@ class Pipeline:
         executor: Executor | None = None,
     ) -> LoadInfo:
         """Read and check into a pending package on disk. `load`, or the next `run`, commits it."""
-        resources = self._resources(data, table_name, write_disposition, primary_key, schema_contract)
+        resources = for_run(data, self.config, table_name, write_disposition, primary_key, schema_contract)
         options = Options(dry_run=True, refresh=_is_refresh(refresh), executor=executor)
         self._extracted = resources + self._extracted
         with self._running(options, functools.partial(package.extract, packages=self._packages)) as run:
@@ -152,7 +152,7 @@ class Pipeline:
 
     def load(self, source: Any = None) -> LoadInfo:
         """Commit the pending packages. In a new process, one with an `add_check` needs its `source`."""
-        originals = [*(self._resources(source) if source is not None else ()), *self._extracted]
+        originals = [*(for_run(source, self.config) if source is not None else ()), *self._extracted]
         tables: dict[str, TableInfo] = {}
         for packages in package.pending(self._packages) or [[]]:
             options = Options(refresh=any(waiting.facts["refresh"] for waiting in packages))
@@ -185,7 +185,7 @@ class Pipeline:
             )
 
         with self._running(Options(dry_run=not repair), compare) as run:
-            run.load(self._resources(source))
+            run.load(for_run(source, self.config))
         return reconcile.Reconciliation(found, run.info if repair else None)
 
     def replay_quarantine(self, source: Any) -> LoadInfo:
@@ -228,7 +228,7 @@ class Pipeline:
 
     def by_table(self, source: Any, states: dict[str, TableState]) -> dict[str, Resource]:
         """The source's resources with their configured hints, by their tables' names in the destination."""
-        return table_names(self._resources(source), states, self._spell)
+        return table_names(for_run(source, self.config), states, self._spell)
 
     @property
     def working_dir(self) -> Path:
@@ -237,29 +237,6 @@ class Pipeline:
     @property
     def _packages(self) -> Path:
         return self.working_dir / "packages"
-
-    def _resources(
-        self,
-        data: Any,
-        table_name: str | None = None,
-        write_disposition: WriteDisposition | None = None,
-        primary_key: str | Sequence[str] | None = None,
-        schema_contract: Contract | None = None,
-    ) -> list[Resource]:
-        """Copies, with the run's own hints and then the configured ones."""
-        resources = [resource.copy() for resource in gather(data, table_name)]
-        if table_name and len(resources) > 1:
-            raise ConfigError("table_name names one table, but there are several. Use with_name on each.")
-        for resource in resources:
-            resource.apply_hints(
-                table_name,
-                write_disposition=write_disposition,
-                primary_key=primary_key,
-                schema_contract=schema_contract,
-            )
-            hints = resource.hints.configured(self.config, resource.feed.origin.table)
-            resource.hints = within_interval(hints)
-        return resources
 
     @contextmanager
     def _running(

@@ -21,7 +21,6 @@ from sql_source.core.results import Expectation, OnFail
 from sql_source.extract import objects
 from sql_source.extract.incremental import Incremental
 from sql_source.flow.feeds import maps
-from sql_source.flow.feeds.data_feed import DataFeed
 from sql_source.flow.feeds.feed import Feed, Reading, Request
 from sql_source.flow.hints import Contract, Hints, Step, WriteDisposition
 
@@ -206,25 +205,6 @@ class Source:
             if name.lower() in (other.lower(), snake_case(other))
         ]
         return alike[0] if len(alike) == 1 else None
-
-
-def gather(data: Any, table_name: str | None) -> list[Resource]:
-    """The resources in whatever a pipeline was given."""
-    if isinstance(data, Source):
-        return list(data.resources.values())
-    if _is_loadable(data):
-        return [data if isinstance(data, Resource) else data.as_resource()]
-    if isinstance(data, Iterable) and not (isinstance(data, str) or hasattr(data, "__arrow_c_stream__")):
-        data = list(data)
-        if not data or _is_loadable(data[0]):
-            return [resource for item in data for resource in gather(item, None)]
-    if not table_name:
-        raise ConfigError("Pass a source or a resource, such as sql_database(). Rows need a table_name.")
-    return [Resource(table_name, DataFeed(table_name, data))]
-
-
-def _is_loadable(item: Any) -> bool:
-    return isinstance(item, Source | Resource) or hasattr(item, "as_resource")
 
 
 class _NoSuchTable(ConfigError, AttributeError):

@@ -56,11 +56,10 @@ def sql_database(
         max_connections: The most connections that are open at once.
     """
     settings = _Settings(Config())
-    schema = (metadata.schema if metadata else None) or schema or settings.get("schema", str)
+    schema = settings.schema(schema, metadata)
     database = settings.database(credentials, engine_kwargs, max_connections)
-    reflection = Reflection(
-        database, schema, metadata, table_adapter_callback, type_adapter_callback, query_adapter_callback
-    )
+    adapters = table_adapter_callback, type_adapter_callback, query_adapter_callback
+    reflection = Reflection(database, schema, metadata, *adapters)
     names = table_names if table_names is not None else settings.get("table_names", strings)
     names = [names] if isinstance(names, str) else names
     if settings.get("defer_table_reflect", flag, defer_table_reflect):
@@ -69,9 +68,8 @@ def sql_database(
                 "defer_table_reflect needs table_names, since listing the tables would connect."
             )
     elif names is None:
-        names = catalog.table_names(
-            database, schema, bool(settings.get("include_views", flag, include_views))
-        )
+        views = bool(settings.get("include_views", flag, include_views))
+        names = catalog.table_names(database, schema, views)
     else:
         names = catalog.resolve(database, schema, names)
     return Source(settings.of(name).resource(reflection, name, chunk_size, backend) for name in names)
@@ -115,14 +113,13 @@ def sql_table(
     if not (name := settings.get("table", str, table)):
         raise ConfigError('sql_table needs a table. Pass table="orders", or set sources.sql_database.table.')
     settings = settings.of(name)
-    schema = (metadata.schema if metadata else None) or schema or settings.get("schema", str)
+    schema = settings.schema(schema, metadata)
     database = settings.database(credentials, engine_kwargs, max_connections)
     query = settings.query() if query is None else query
     if query is None and not settings.get("defer_table_reflect", flag, defer_table_reflect):
         (name,) = catalog.resolve(database, schema, [name])
-    reflection = Reflection(
-        database, schema, metadata, table_adapter_callback, type_adapter_callback, query_adapter_callback
-    )
+    adapters = table_adapter_callback, type_adapter_callback, query_adapter_callback
+    reflection = Reflection(database, schema, metadata, *adapters)
     return settings.resource(
         reflection,
         name,
@@ -169,6 +166,9 @@ class _Settings:
             if found is not None and (name == "credentials" or not isinstance(found, dict)):
                 return self._config.value(*section, name, kind=kind, default=None)
         return None
+
+    def schema(self, given: str | None, metadata: sa.MetaData | None) -> Any:
+        return (metadata.schema if metadata else None) or given or self.get("schema", str)
 
     def query(self) -> Any:
         """Only a table's own section can hold one."""

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sql_source.core import duck
 from sql_source.core.info import LoadInfo, TableInfo
-from sql_source.core.results import CheckResult, jsonable
+from sql_source.core.results import CheckResult, jsonable, strict_json
 from sql_source.core.schema import Column, TableSchema
 from sql_source.core.types import TIMESTAMPTZ
 from sql_source.load.store import Rows, Write
+
+_json = functools.partial(strict_json, ensure_ascii=False)
 
 
 def _table(name: str, **columns: str) -> TableSchema:
@@ -96,8 +99,3 @@ def _check_row(result: CheckResult) -> tuple[Any, ...]:
         *(result.success, expectation.on_fail, result.action, found.get("unexpected_count"), observed),
         *(result.description, result.error or result.finding, _json(result.to_json_dict())),
     )
-
-
-def _json(value: Any) -> str:
-    """Strict JSON, which has no spelling for an infinite number."""
-    return json.dumps(json.loads(json.dumps(value), parse_constant=str), ensure_ascii=False)

@@ -39,6 +39,11 @@ class ColumnProfile:
     def null_share(self) -> float:
         return self.nulls / (self.count + self.nulls) if self.nulls else 0.0
 
+    def without_values(self) -> ColumnProfile:
+        return ColumnProfile(
+            self.name, self.type, self.count, self.nulls, self.distinct, lengths=self.lengths
+        )
+
 
 @dataclass(frozen=True)
 class Record:
@@ -81,10 +86,7 @@ class Record:
     def without_values(self) -> Record:
         """Only names and counts. Findings, errors and warnings go too, because they quote rows."""
         tables = {heading: _table_without_values(table) for heading, table in self.tables.items()}
-        columns = [
-            ColumnProfile(c.name, c.type, c.count, c.nulls, c.distinct, lengths=c.lengths)
-            for c in self.columns
-        ]
+        columns = [column.without_values() for column in self.columns]
         return replace(self, tables=tables, columns=columns, error=self.error and _HIDDEN)
 
     def to_json_dict(self) -> dict[str, Any]:

@@ -256,3 +256,10 @@ def test_on_a_terminal_it_asks_and_hides_the_secrets(on_terminal, postgres):
     assert not Path("uncommitted/data_docs").exists()
     assert scheduled(run_script, []) == 0
     assert Path("my_shop.duckdb").exists()
+
+
+def test_the_first_data_docs_keep_no_values_that_look_personal(cli, shop):
+    cli("init", "--source", shop.url)
+    kept = "".join(file.read_text() for file in Path("uncommitted").rglob("*.*") if file.is_file())
+    assert "@example.com" not in kept and "Kowalski" not in kept
+    assert "kitchen" in kept

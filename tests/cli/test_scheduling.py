@@ -161,3 +161,9 @@ def test_sigterm_stops_a_run_cleanly(cli, postgres, waits_in):
     assert verdicts == ["failed"] or (waits_in, verdicts) == ("check", [])  # DuckDB may never let go
     assert "slow" not in dlt.pipeline("p").dataset().tables
     assert "1 row" in cli("load", postgres.url, "--pipeline", "p").out
+
+
+def test_a_bare_command_lists_the_commands(cli):
+    assert "one of init, load," in cli(code=2).err
+    assert "one of show, info," in cli("pipeline", "shop", code=2).err
+    assert re.fullmatch(r"sql-source \d\S+\n", cli("--version").out)

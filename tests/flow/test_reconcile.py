@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import sqlalchemy as sa
 
@@ -36,6 +38,7 @@ def test_it_finds_and_mends_what_no_cursor_sees(db, disposition):
     assert copied() == db.rows("SELECT * FROM t ORDER BY id")
     assert pipeline().reconcile(resource).in_sync
     assert pipeline().state["tables"]["t"]["mark"] == 900_000
+    assert re.search(rf"t +{disposition} .* n = 900000", str(pipeline().reconcile(resource, True).repair))
 
 
 def test_keys_alone_find_missing_and_extra_rows(sqlite):

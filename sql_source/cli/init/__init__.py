@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,10 @@ from sql_source.core.errors import ConfigError, SqlSourceError
 from sql_source.core.info import count
 from sql_source.explore.context import DataContext
 from sql_source.explore.datasources import FileDatasource
+from sql_source.explore.profile import privacy
 from sql_source.extract.database import Database
+from sql_source.report import archive
+from sql_source.report.record import ColumnProfile
 from sql_source.report.slack import WEBHOOK
 
 _SAMPLE = 10_000  # rows of each table
@@ -91,11 +95,21 @@ def _propose_suites(project: Project, data: dict[str, Any]) -> list[str]:
         if terminal.can_ask():
             terminal.say(f"Profiling {terminal.one_line(name)}")
         try:
-            explore.profiled(config, name, rows, _SAMPLE).suite.save(file)
+            found = explore.profiled(rows, name, _SAMPLE)
+            columns = {name: _discreet(column) for name, column in found.columns.items()}
+            archive.save_profile(config, replace(found, columns=columns))
+            found.suite.save(file)
             written.append(file.relative_to(project.folder).as_posix())
         except SqlSourceError as error:
             project.warnings.append(f"{name} has no proposed checks. {error}")
     return written
+
+
+def _discreet(column: ColumnProfile) -> ColumnProfile:
+    """No map can be written before `init`, so Data Docs must not keep what one is likely to mask."""
+    texts = [value for value, _ in column.top_values if isinstance(value, str)]
+    is_personal = privacy.is_personal(column.name) or privacy.look_personal(column.name, texts)
+    return column.without_values() if is_personal else column
 
 
 def _outcome(

@@ -16,7 +16,6 @@ from sql_source.core import duck, naming
 from sql_source.core.chunk import Chunk
 from sql_source.core.errors import ConfigError, DestinationError
 from sql_source.core.schema import Column, TableSchema
-from sql_source.flow import last_run
 from sql_source.flow.feeds import parts
 from sql_source.flow.feeds.feed import Feed, Origin, Reading, Request
 from sql_source.flow.hints import Hints
@@ -57,7 +56,7 @@ def extract(load: TableLoad, packages: Path) -> None:
         "rules": hints.rules,
         "has_hooks": bool(resource.hooks),
         "refresh": load.context.options.refresh,
-        "destination": last_run.portable(load.context.config, load.context.store.location),
+        "destination": load.context.config.portable(load.context.store.location),
         "continues": recorder.continues and load.state.version,  # the state that its rows add to
         "progress": load.next_state.progress,
         "read_at": reading.read_at,
@@ -123,7 +122,7 @@ class Package(Feed):
 
     def is_for(self, context: Context) -> bool:
         """Two destinations may share a pipeline's name, such as one for tests and the real one."""
-        return bool(self.facts["destination"] == last_run.portable(context.config, context.store.location))
+        return bool(self.facts["destination"] == context.config.portable(context.store.location))
 
     def is_outdated(self, store: Store, saved: TableState) -> bool:
         """Whether it is committed already, was overtaken by a later read, or adds to rows that are gone."""

@@ -97,9 +97,9 @@ def _read_beyond_range(load: TableLoad, request: Request) -> str | None:
     if unbounded == cursor:
         return None
     hints = replace(request.hints, incremental=unbounded)
-    return load.read(replace(request, hints=hints, keys_only=hints.write_disposition != "replace"), _as_look)[
-        1
-    ].stage.name
+    keys_only = hints.write_disposition != "replace"
+    _, change = load.read(replace(request, hints=hints, keys_only=keys_only), _as_look)
+    return change.stage.name
 
 
 def _differences(change: Change, everything: str, keys_only: bool) -> dict[str, str]:
@@ -142,6 +142,7 @@ def _repair(load: TableLoad, intake: Intake, change: Change, extra: str, everyth
             change.plan = replace(plan, cursor=None)
     load.judge(intake, change)
     load.next_state = replace(load.next_state, read_at=intake.reading.read_at)
+    load.info.disposition, load.info.mark = load.state.disposition or plan.disposition, load.state.mark
 
 
 def _as_loaded(load: TableLoad) -> Hints:

@@ -27,6 +27,7 @@ def replay(load: TableLoad) -> None:
     change.warnings.clear()  # the source has not been looked at, so nothing is known of changes to it
     load.judge(intake, change)
     load.next_state = replace(load.next_state, shape=load.state.shape, progress=request.progress)
+    load.info.disposition, load.info.mark = load.state.disposition, load.state.mark
 
 
 class _Kept(Feed):
