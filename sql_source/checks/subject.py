@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -63,7 +64,9 @@ class Subject:
     held: str | None = None  # the rows that stay. Deleting from `new` may bring an older version back here
     new_rows: int = 0
     has_rowid: bool = True  # False if `new` is not a table after all, so that no row can be moved
-    tally: Tally | None = None  # from a Screen that saw exactly the rows of `new`
+    aside: str = ""  # a table of further new rows, which a Screen found sure to be quarantined
+    aside_rows: int = 0
+    tally: Tally | None = None  # from a Screen that saw exactly the rows of those two
     complete: bool = True  # False when the read was stopped early
     replace: bool = False
     order: tuple[tuple[str, bool], ...] = ()  # (column, descending)
@@ -90,12 +93,21 @@ class Subject:
     def only(self, columns: list[str]) -> Subject:
         return replace(self, columns=columns, new=self.narrow(columns) if self.narrow else self.new)
 
-    @property
+    def with_aside(self) -> Subject:
+        """For the row checks, which judge every new row."""
+        if not self.aside_rows:
+            return self
+        both = " UNION ALL ".join(
+            f"SELECT {names(self.names)} FROM {rows}" for rows in (self.aside, self.new)
+        )
+        return replace(self, new=f"({both})", new_rows=self.new_rows + self.aside_rows, has_rowid=False)
+
+    @cached_property
     def arriving(self) -> str:
         """The new rows."""
         return f"(SELECT {names(self.columns)} FROM {self.new})" if self.columns else self.new
 
-    @property
+    @cached_property
     def whole(self) -> str:
         """The table as it would stand after the commit."""
         if self.held is None:

@@ -31,6 +31,7 @@ class Quarantine:
         self._is_released = False
         self._arrivals: list[str] = []
         self._cleared: list[str] = []
+        self.aside: Stage | None = None  # rows that came straight from the read
 
     def entries(self) -> str | None:
         """The rows kept so far, in the stage's columns."""
@@ -78,12 +79,23 @@ class Quarantine:
         self._arrivals += [table] if rows else []
         self.added += rows
 
+    def start_with(self, aside: Stage) -> None:
+        """Before any `add`, keep a stage that has the quarantine's columns, and so can become it."""
+        if aside.rows:
+            self.add(aside.name, aside.rows)
+            self.aside = aside
+
     def writes(self, load_id: str) -> list[Write]:
         if not (self._arrivals or self._cleared or self._is_emptied):
             return []
         stage, own = self._stage, self._stage.user_columns
         arriving = (*own, LOAD_ID, FAILED)
         select = f"SELECT {names(c.name for c in own)}, {literal(load_id)} AS {LOAD_ID.name}, {FAILED.name}"
+        if self.aside and self.aside.columns == arriving and not self._existing:
+            for later in self._arrivals[1:]:
+                stage.db.execute(f"INSERT INTO {self.aside.name} {select} FROM {later}")
+            table = TableSchema(self.name, arriving)
+            return [Write(table, Rows(self.aside.name, table.names), replace=True)]
         new = (
             sets.together(*(f"({select} FROM {t})" for t in self._arrivals)) if self._arrivals else stage.name
         )

@@ -320,3 +320,12 @@ def test_a_kill_at_any_moment_leaves_all_of_a_load_or_none(target, source, proje
         load_both(target, source.url)
         assert seen() == rows
     assert list((project / "tmp").glob("sql-source-workspace-*")) == []
+
+
+def test_a_first_load_with_many_bad_rows(target, source, monkeypatch):
+    monkeypatch.setattr("sql_source.flow.running.diversion._LEAST_ROWS", 1)
+    source.run("INSERT INTO orders VALUES (3, 30, '2024-01-01 10:06:00')")
+    checked = orders(source).expect_column_values_to_be_in_set("id", [2], on_fail="quarantine")
+    assert [target.run(checked).tables["orders"].rows_quarantined for _ in range(2)] == [2, 0]
+    assert target.rows("SELECT id, len(_failed) FROM orders__quarantine ORDER BY 1") == [(1, 1), (3, 1)]
+    assert target.rows(TOTALS) == [(2, 20)]

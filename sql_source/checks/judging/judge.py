@@ -47,7 +47,7 @@ def judge(suite: Suite, subject: Subject, hooks: Sequence[Hook] = ()) -> Verdict
         if subject.complete:
             trial.run(checks, hooks)
         else:
-            trial.judge_rows([check for check in checks if check.among == "none"])
+            trial.judge_rows(subject.with_aside(), [check for check in checks if check.among == "none"])
     in_order = [trial.results.pop(check.name) for check in checks if check.name in trial.results]
     validation = Validation(suite.name, (*in_order, *trial.results.values()))
     warnings = []
@@ -71,11 +71,13 @@ class _Trial:
     def run(self, checks: list[Check], hooks: Sequence[Hook]) -> None:
         fresh = [check for check in checks if not self.reuse(check)]
         row_checks = [check for check in fresh if check.among in ("none", "neighbours")]
-        moved = self.quarantine(self.judge_rows(row_checks) | self.judge_hooks(hooks))
+        moved = self.quarantine(
+            self.judge_rows(self.subject.with_aside(), row_checks) | self.judge_hooks(hooks)
+        )
         self.settle([check for check in fresh if check.among == "all"], row_checks, moved)
         for subject, group in in_groups(self.subject, [check for check in fresh if check.among is None]):
             self.judge_table(subject, group)
-        if self.subject.replace and 0 < self.subject.new_rows == self.rejected:
+        if self.subject.replace and self.subject.new_rows == self.rejected:
             for name, result in self.results.items():
                 if result.action == "quarantine":
                     finding = f"{result.finding} No row would be left to replace the table with."
@@ -98,17 +100,17 @@ class _Trial:
             if self.subject.read_only and check.expectation.kwargs.get("catch_exceptions") is False:
                 raise CheckFailed(f"{check.name} could not run: {result.error}") from error
 
-    def tallied(self, check: Check) -> Count | None:
+    def tallied(self, subject: Subject, check: Check) -> Count | None:
         """The Screen's count, as long as it is of the rows that are here now."""
-        tally, subject = self.subject.tally, self.subject
+        tally = subject.tally
         if tally is None or self.rejected or (subject.complete and tally.rows != subject.new_rows):
             return None
         return tally.counts.get(check.name)
 
-    def judge_rows(self, checks: list[Check]) -> dict[str, str]:
+    def judge_rows(self, whole: Subject, checks: list[Check]) -> dict[str, str]:
         """Record each result, and return the blame of the checks that found unexpected new rows."""
         blames: dict[str, str] = {}
-        for subject, group in in_groups(self.subject, checks):
+        for subject, group in in_groups(whole, checks):
             blames |= self.judge_group(subject, group)
         self.blamed.update(blames)
         return {check.name: blames[check.name] for check in checks if check.name in blames}
@@ -118,10 +120,10 @@ class _Trial:
         for check in checks:
             with self.guarded(check):
                 tests.append(RowTest.of(check, subject, self.scratch))
-        counts = rows.count(subject, [test for test in tests if not self.tallied(test.check)])
+        counts = rows.count(subject, [test for test in tests if not self.tallied(subject, test.check)])
         for test in tests:
             with self.guarded(test.check):
-                found = self.tallied(test.check) or counts[test.check.name]
+                found = self.tallied(subject, test.check) or counts[test.check.name]
                 if isinstance(found, Exception):
                     raise found
                 self.results[test.check.name] = self.decide(test, found)
@@ -168,7 +170,7 @@ class _Trial:
         checks = unique + inward if moved else unique
         while checks:
             before = {c.name: self.results[c.name] for c in checks if c.name in self.results}
-            blames = self.judge_rows(checks)
+            blames = self.judge_rows(self.subject, checks)
             moved = self.quarantine(blames)
             for name, first in before.items():
                 self.results[name] = _combined(first, self.results[name], name in blames)

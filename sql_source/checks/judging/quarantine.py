@@ -35,18 +35,23 @@ def move_rows(subject: Subject, scratch: Scratch, blames: Mapping[str, str], rej
     rejected = " OR ".join(flags[name] for name in rejecting)
     marks = scratch.keep(f"FROM (SELECT {ROW}, {flagged} FROM {rows}) WHERE {rejected}")
 
-    reasons = ", ".join(f"CASE WHEN {flag} THEN {literal(name)} END" for name, flag in flags.items())
-    failed = f"list_filter([{reasons}], lambda reason: reason IS NOT NULL)::VARCHAR[] AS _failed"
+    failed = f"{reasons(flags)} AS _failed"
     parts = fetch(
         db, f"SELECT min({ROW}), max({ROW}), count(*) FROM {marks} GROUP BY {ROW} // {_ROWS_AT_ONCE}"
     )
     for first, last, _ in parts:
         some = f"(FROM {marks} WHERE {ROW} BETWEEN {first} AND {last})"
-        select = f"SELECT {names(subject.schema.names)}, {failed} FROM {rows} JOIN {some} USING ({ROW})"
+        select = f"SELECT {names(subject.names)}, {failed} FROM {rows} JOIN {some} USING ({ROW})"
         db.execute(f"CREATE TABLE IF NOT EXISTS {subject.rejects} AS {select} LIMIT 0")
         db.execute(f"INSERT INTO {subject.rejects} {select}")
         _delete(subject, f"SELECT {ROW} FROM {some}")
     return sum(count for _, _, count in parts)
+
+
+def reasons(blames: Mapping[str, str]) -> str:
+    """SQL for the names of the checks whose predicate is true of a row."""
+    listed = ", ".join(f"CASE WHEN {blame} THEN {literal(name)} END" for name, blame in blames.items())
+    return f"list_filter([{listed}], lambda reason: reason IS NOT NULL)::VARCHAR[]"
 
 
 def _delete(subject: Subject, numbers: str) -> None:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import functools
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import pyarrow as pa
 
 from sql_source.checks.check import Check
+from sql_source.checks.judging import quarantine
 from sql_source.checks.judging.groups import in_groups
 from sql_source.checks.judging.rows import RowTest, count
 from sql_source.checks.rules.table import CANNOT_RUN, Scratch
 from sql_source.checks.subject import Count, Subject, Tally
 from sql_source.checks.suite import Suite
-from sql_source.core.duck import Connection, registered, typed
+from sql_source.core.duck import Connection, registered, to_arrow, typed
 from sql_source.core.schema import TableSchema
 
 _CHUNK = "screened_chunk"
@@ -29,7 +31,9 @@ class Screen:
 
     def __init__(self, suite: Suite, schema: TableSchema, db: Connection) -> None:
         self.tally = Tally()
-        self._checks = [check for check in suite.checks() if check.among == "none"]
+        checks = suite.checks()
+        self._checks = [check for check in checks if check.among == "none"]
+        self._row_checks = sum(check.among in ("none", "neighbours") for check in checks)
         self._schema, self._db = schema, db
         self._groups: list[tuple[Subject, list[RowTest]]] | None = None
         self._chunks = 0
@@ -47,16 +51,42 @@ class Screen:
         self.tally += Tally(len(chunk), counts)
         return not any(_is_fatal(check, counts[check.name]) for check in self._checks if check.name in counts)
 
+    def reasons(self, chunk: pa.Table) -> pa.ChunkedArray | None:
+        """For each row that is sure to be quarantined, every check that it fails. For other rows, NULL.
+
+        It is None unless one query on a chunk can run all of the row checks.
+        """
+        if not self._checks:
+            return None
+        self._groups = self._groups or self._write_tests(chunk)
+        subject, tests = self._groups[0]
+        sure = [
+            t.bad for t in tests if t.check.expectation.on_fail == "quarantine" and t.check.mostly is None
+        ]
+        if not sure or len(tests) < self._row_checks:
+            return None
+        by_name = {test.check.name: test.bad for test in tests}
+        failed = quarantine.reasons({check.name: by_name[check.name] for check in self._checks})
+        query = f"SELECT CASE WHEN {' OR '.join(sure)} THEN {failed} END FROM {subject.new}"
+        with self._lent(subject, chunk), suppress(*CANNOT_RUN):
+            return to_arrow(self._db, query)[0]
+        return None
+
     def _count(self, subject: Subject, tests: list[RowTest], chunk: pa.Table) -> dict[str, Count]:
-        self._db.register(_CHUNK, chunk.select(subject.names))
-        try:
+        with self._lent(subject, chunk):
             counts = {
                 name: found for name, found in count(subject, tests).items() if isinstance(found, Count)
             }
-        finally:
-            self._db.unregister(_CHUNK)
         tests[:] = [test for test in tests if test.check.name in counts]
         return counts
+
+    @contextmanager
+    def _lent(self, subject: Subject, chunk: pa.Table) -> Iterator[None]:
+        self._db.register(_CHUNK, chunk.select(subject.names))
+        try:
+            yield
+        finally:
+            self._db.unregister(_CHUNK)
 
     def _write_tests(self, first_chunk: pa.Table) -> list[tuple[Subject, list[RowTest]]]:
         # No chunk is registered yet, so a rule that looks at the data to write its SQL drops out here.

@@ -24,6 +24,7 @@ from sql_source.flow.feeds.screening import EarlyScreen
 from sql_source.flow.resource import Resource
 from sql_source.flow.running import rekeyed
 from sql_source.flow.running.context import Context
+from sql_source.flow.running.diversion import Diversion
 from sql_source.flow.running.intake import Intake
 from sql_source.load import quarantine, state
 from sql_source.load.change import Change
@@ -115,7 +116,7 @@ class TableLoad:
         change.sift()
         if intake.reading.look_up:
             rekeyed.drop_old_spellings(change, intake.reading.look_up)
-        rejects = stage.spare_name()
+        rejects, aside = stage.spare_name(), change.quarantine.aside
         subject = Subject(
             stage.db,
             change.schema,
@@ -123,6 +124,8 @@ class TableLoad:
             change.held(is_needed=bool(suite.expectations)),
             stage.rows,
             has_rowid=stage.is_table,
+            aside=aside.name if aside else "",
+            aside_rows=aside.rows if aside else 0,
             tally=intake.tally,
             complete=intake.is_complete,
             replace=change.plan.disposition == "replace",
@@ -187,13 +190,17 @@ class TableLoad:
         )
         is_kept_whole = afresh and not (self._quarantines or self.resource.hooks)
         sink = context.store.sink(stage, cleanup) if is_kept_whole else stage
+        if afresh and self._quarantines and not (self.resource.hooks or plan.is_mapped):
+            sink = Diversion(stage, self.name, self.resource.suite, context.info.load_id, cleanup)
         intake.take(self.info, self.resource.suite, last, sink, afresh=afresh)
 
         def staged() -> tuple[Intake, Change]:
             sink.finish()
-            if plan.disposition == "replace" and existing and not stage.rows:
+            if plan.disposition == "replace" and existing and self.info.rows_read == self.info.rows_filtered:
                 self.info.warnings.append("The source has no rows, so the table is now empty.")
             change = Change(stage, self.name, intake.plan(), known, existing, afresh=afresh)
+            if isinstance(sink, Diversion):
+                change.quarantine.start_with(sink.aside)
             if change.plan.order and not reading.is_in_order:
                 stage.sort(change.plan.order)
             return intake, change
