@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 import unicodedata
@@ -15,6 +16,7 @@ Convention = Callable[[str], str]
 _SYMBOLS = str.maketrans("+-*@|", "x_xal")  # as dlt spells them
 
 
+@functools.lru_cache(4096)
 def snake_case(name: str) -> str:
     return "__".join(_snake_case(part) for part in name.split("__") if part.strip()) or "x"
 

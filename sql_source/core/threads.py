@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import queue
 import threading
+from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from typing import Generic, TypeVar
@@ -76,10 +78,17 @@ def produced(
             thread.join(5)
 
 
-def prefetched(items: Generator[T, None, None], interrupt: Callable[[], None]) -> Generator[T, None, None]:
+def prefetched(
+    items: Generator[T, None, None], interrupt: Callable[[], None], here: int = 0
+) -> Generator[T, None, None]:
+    """The first `here` items are made on this thread. If they are fewer, no other is started."""
+    first = deque(itertools.islice(items, here))
+
     def produce(put: Callable[[T], None]) -> None:
         with closing(items):
+            while first:
+                put(first.popleft())
             for item in items:
                 put(item)
 
-    return produced(produce, interrupt)
+    yield from first if len(first) < here else produced(produce, interrupt)

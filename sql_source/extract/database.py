@@ -17,6 +17,7 @@ from sql_source.core.config import locate, project_folder
 from sql_source.core.credentials import redact, show, to_url
 from sql_source.core.errors import ConfigError, SourceError
 from sql_source.extract.dialects import dialect_for
+from sql_source.extract.dialects.base import OURS
 
 _PACKAGES = {"psycopg": "'psycopg[binary]'", "psycopg2": "psycopg2-binary", "MySQLdb": "mysqlclient"}
 _REMEDIES = {
@@ -104,7 +105,7 @@ class Database:
     @property
     def has_own_pool(self) -> bool:
         """A pool of the user's may hand one connection to two threads."""
-        return not (self._users_engine or "poolclass" in self._options)
+        return not (self._users_engine or self._options.keys() & {"pool", "poolclass", "creator"})
 
     @contextmanager
     def connect(self, doing: str = "read from it") -> Iterator[sa.Connection]:
@@ -159,6 +160,7 @@ class Database:
             raise ConfigError(f"The options for {self} are wrong: {redact(str(error), self.url)}") from None
         if engine.dialect.is_async:
             raise ConfigError(f"{self.url.drivername} is an async driver. Remove the part from '+' on.")
+        engine.update_execution_options(**{OURS: self.has_own_pool})
         weakref.finalize(self, engine.dispose)
         return engine
 

@@ -61,10 +61,12 @@ class Reader:
                 dialect.interrupt(driver)
 
         blocks = (dialect.read if self.fast else dialect.read_rows)(connection, selection)
-        with closing(
-            threads.prefetched(blocks, interrupt) if self.database.allows_threads else blocks
-        ) as ahead:
-            for block in ahead:
+        if self.database.allows_threads:
+            # Most tables are one block, which is not worth a thread.
+            here = 2 if self.fast and dialect.heeds_ctrl_c(connection, selection) else 0
+            blocks = threads.prefetched(blocks, interrupt, here)
+        with closing(blocks):
+            for block in blocks:
                 yield self._settle(block(), selection)
 
     def _settle(self, raw: Sequence[pa.Array], selection: Selection) -> Chunk:

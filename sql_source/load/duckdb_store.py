@@ -17,6 +17,7 @@ from sql_source.core.duck import literal, names, quote
 from sql_source.core.errors import ConfigError, DestinationError
 from sql_source.core.schema import Column, TableSchema
 from sql_source.load import duckdb_copy, duckdb_file, sets, state
+from sql_source.load.duckdb_checkpoints import Checkpoints
 from sql_source.load.store import STAGE_PREFIX, Guard, Rows, Store, Write
 from sql_source.load.workspace import MemoryBudget
 
@@ -82,6 +83,7 @@ class DuckDbStore(Store):
         self._tables: dict[str, TableSchema] | None = None
         self._keep_settings("threads", "memory_limit", "autoinstall_known_extensions", "checkpoint_threshold")
         self.memory = MemoryBudget(db, config)
+        self._checkpoints = Checkpoints(db, self._dataset[0])
         db.execute("SET autoinstall_known_extensions = false; SET enable_progress_bar = false")
         # A checkpoint that fails inside a commit makes a durable commit look failed. Closing does one anyway.
         db.execute("SET checkpoint_threshold = '1TB'")
@@ -113,6 +115,7 @@ class DuckDbStore(Store):
 
     def commit(self, writes: Sequence[Write], guard: Guard) -> None:
         tables = dict(self.tables())
+        self._checkpoints.wait()
         self.db.begin()
         try:
             state.verify(
@@ -129,9 +132,11 @@ class DuckDbStore(Store):
             self._try("ROLLBACK")
             raise
         self._tables, self._has_changed = tables, True
+        self._checkpoints.note(tables=sum(write.insert is not None for write in writes))
 
     def close(self) -> None:
         with self.cleanup:
+            self._checkpoints.wait()
             if self.copy and self._has_changed:
                 self._drop_stages()
                 duckdb_copy.publish(self.db, self._dataset[0], self.copy)
@@ -142,6 +147,7 @@ class DuckDbStore(Store):
     def scratch(self, *, may_become_table: bool = False) -> str:
         if not (may_become_table and self._write):
             return quote(self._scratch, "main", super().scratch())
+        self._checkpoints.wait()  # one must not run out of memory beside a large stage
         with self.db.cursor() as db, suppress(duckdb.TransactionException):  # another thread just made it
             db.execute(f"CREATE SCHEMA IF NOT EXISTS {quote(*self._dataset)}")
         return quote(*self._dataset, super().scratch())
@@ -169,9 +175,9 @@ class DuckDbStore(Store):
             if rows.relation.startswith(quote(*self._dataset, STAGE_PREFIX)[:-1]):
                 self.db.execute(f"ALTER TABLE {rows.relation} RENAME TO {quote(write.table.name)}")
             else:
-                self.db.execute(
-                    f"CREATE TABLE {name} AS FROM {duck.typed(rows.relation, write.table.columns)}"
-                )
+                is_staged = rows.relation.startswith(quote(self._scratch))  # and so has these types already
+                typed = rows.relation if is_staged else duck.typed(rows.relation, write.table.columns)
+                self.db.execute(f"CREATE TABLE {name} AS FROM {typed}")
             return
         if existing is None:
             self.db.execute(f"CREATE TABLE {name} {duck.definition(write.table.columns)}")

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 
 import duckdb
 import pyarrow as pa
 
-from sql_source.core import duck
+from sql_source.core import duck, types
 from sql_source.core.chunk import UNFIT, WORKING, Chunk
 from sql_source.core.duck import quote
 from sql_source.core.errors import DestinationError
@@ -23,7 +24,6 @@ class Stage:
 
     def __init__(self, store: Store, may_become_table: bool = False) -> None:
         self.store = store
-        self.db = store.cursor()
         self.name = ""
         self.columns: tuple[Column, ...] = ()
         self.rows = 0
@@ -32,6 +32,10 @@ class Stage:
         self._first: Chunk | None = None
         self._writer: StageWriter | None = None
         self._tables: list[str] = []
+
+    @cached_property
+    def db(self) -> duck.Connection:
+        return self.store.cursor()
 
     @property
     def user_columns(self) -> tuple[Column, ...]:
@@ -58,7 +62,8 @@ class Stage:
             self._first = None
             self._begin(only, False)
             with duck.registered(self.db, only.data) as rows:
-                self.db.execute(f"CREATE TABLE {self.name} AS FROM {duck.typed(rows, only.columns)}")
+                typed = rows if _has_its_types(only) else duck.typed(rows, only.columns)
+                self.db.execute(f"CREATE TABLE {self.name} AS FROM {typed}")
             return
         self._flush()
         if (written := duck.count(self.db, self.name)) != self.rows:
@@ -146,6 +151,12 @@ class Stage:
         writer, self._writer = self._writer, None
         if writer:
             writer.finish()
+
+
+def _has_its_types(chunk: Chunk) -> bool:
+    """Then it needs no casts, which take longer to plan than a small table does to copy."""
+    wanted = [types.NATIVE.get(column.type) for column in chunk.columns]
+    return chunk.data.schema.types == wanted and chunk.data.column_names == [c.name for c in chunk.columns]
 
 
 def _all_null(chunk: Chunk) -> set[str]:

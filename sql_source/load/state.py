@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from sql_source.core import duck, tagged
@@ -107,7 +107,7 @@ def verify(db: duck.Connection, relation: str | None, guard: Guard) -> None:
 def write(pipeline: str, states: dict[str, TableState], now: dt.datetime) -> Write:
     rows = []
     for table, state in states.items():
-        fields = asdict(state)
+        fields = {**vars(state), "shape": state.shape and vars(state.shape)}
         rows.append((pipeline, table, FORMAT_VERSION, fields.pop("version"), now, tagged.dumps(fields)))
     keys = journal.relation(TABLE.columns[:2], [row[:2] for row in rows])
     return Write(TABLE, Rows(journal.relation(TABLE.columns, rows), TABLE.names), Rows(keys, TABLE.key))

@@ -27,6 +27,7 @@ Comparison = Callable[[Any, Any], Any]  # such as operator.ge
 Trouble = Literal["transient", "cancelled"]
 
 UNSIZED = "?"  # starts a type that does not yet say what holds the values: they must be measured
+OURS = "sql_source"  # an execution option that marks an Engine which nobody else uses
 _MOST_ROWS_A_FETCH = 512
 _TYPES: dict[Any, str] = {
     sa.Boolean: "BOOLEAN",
@@ -149,6 +150,10 @@ class Dialect:
         """The fastest exact reader for this connection."""
         return self.read_rows(connection, selection)
 
+    def heeds_ctrl_c(self, connection: sa.Connection, selection: Selection) -> bool:
+        """Whether a wait for the fast reader's first blocks is short, or can be broken off."""
+        return False
+
     def read_rows(self, connection: sa.Connection, selection: Selection) -> Blocks:
         """The generic reader: Python values from the driver."""
         return self.fetch_blocks(connection, select(selection, self.for_rows), selection.schema.columns)
@@ -236,8 +241,12 @@ def lookup(table: Mapping[Any, str], declared: sa.types.TypeEngine[Any]) -> str 
 
 def select(selection: Selection, spell: Callable[[Expression, Column], Expression]) -> sa.Select[Any]:
     """The selection's query, with each column as `spell` gives it."""
-    columns = selection.schema.columns
-    return selection.select(*(spell(selection.column(c.name), c).label(None) for c in columns))
+
+    def selected(column: Column) -> Expression:
+        value = spell(plain := selection.column(column.name), column)
+        return value if value is plain else value.label(None)  # labels take long to compile
+
+    return selection.select(*map(selected, selection.schema.columns))
 
 
 def fetch(connection: sa.Connection, query: sa.Select[Any]) -> Iterator[list[Any]]:

@@ -17,7 +17,7 @@ from sql_source.core.errors import ConfigError
 from sql_source.core.schema import Column
 from sql_source.extract import fit
 from sql_source.extract.dialects import mysql_columns, mysql_packets, mysql_tls, mysql_values
-from sql_source.extract.dialects.base import Blocks, Dialect, Trouble, select
+from sql_source.extract.dialects.base import OURS, Blocks, Dialect, Trouble, select
 from sql_source.extract.selection import Expression, Selection, bound, raw
 
 _SETTINGS = {
@@ -25,6 +25,7 @@ _SETTINGS = {
     "net_write_timeout": 86_400,  # a slow check or map may pause the read
     "sql_select_limit": 2**64 - 1,
 }
+_CHANGE = sa.text("SET " + ", ".join(f"{name} = :{name}" for name in _SETTINGS))
 _CANCELLED = (1969, 3024)  # MariaDB's and MySQL's statement time-outs
 _TRANSIENT = (1040, 1053, 1205, 1213, 1317, 1412, 1927, 2006, 2013, 4031)
 _TYPES: dict[Any, str] = {
@@ -57,13 +58,17 @@ class MySql(Dialect):
 
     @contextmanager
     def session(self, connection: sa.Connection) -> Iterator[None]:
-        change = sa.text("SET " + ", ".join(f"{name} = :{name}" for name in _SETTINGS))
-        current = "SELECT " + ", ".join(f"@@{name}" for name in _SETTINGS) + " LIMIT 1"
-        before = dict(zip(_SETTINGS, connection.exec_driver_sql(current).one(), strict=True))
-        connection.execute(change, _SETTINGS)
+        before = None
+        if "is_set_up" not in connection.info:
+            current = "SELECT " + ", ".join(f"@@{name}" for name in _SETTINGS) + " LIMIT 1"
+            before = dict(zip(_SETTINGS, connection.exec_driver_sql(current).one(), strict=True))
+            connection.execute(_CHANGE, _SETTINGS)
         connection.exec_driver_sql("START TRANSACTION READ ONLY")
         yield
-        connection.execute(change, before)  # after an error the connection is discarded instead
+        if connection.get_execution_options().get(OURS):
+            connection.info["is_set_up"] = True
+        elif before:
+            connection.execute(_CHANGE, before)  # after an error the connection is discarded instead
 
     def interrupt(self, driver_connection: Any) -> None:
         driver_connection._sock.shutdown(socket.SHUT_RDWR)
@@ -99,6 +104,9 @@ class MySql(Dialect):
             as_text = select(selection, lambda value, c: self.for_rows(value, c) if c in odd else value)
             statement = mysql_packets.prepare(connection, as_text)
         yield from statement.read() if statement else self.read_rows(connection, selection)
+
+    def heeds_ctrl_c(self, connection: sa.Connection, selection: Selection) -> bool:
+        return connection.dialect.driver == "pymysql"
 
     def for_rows(self, expression: Expression, column: Column) -> Expression:
         # Not CAST, which quietly gives NULL for a value beyond max_allowed_packet.

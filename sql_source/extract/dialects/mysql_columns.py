@@ -27,6 +27,7 @@ _KEYS = f"""
 """
 _DENIED = (1142, 1143)  # the errors for a table and for a column
 _BINARY_CHARSET = 63
+_NAMED_TYPES: dict[str, Any] = {**mysql.base.ischema_names, "uuid": sa.UUID}
 _FIELD_TYPES: dict[int, Any] = {
     FIELD.FLOAT: mysql.FLOAT,
     FIELD.DOUBLE: mysql.DOUBLE,
@@ -72,7 +73,8 @@ def describe_result(connection: sa.Connection, cursor: Any) -> list[sa.Column[An
 
 def _hides_columns(connection: sa.Connection, table: sa.TableClause) -> bool:
     try:
-        connection.execute(sa.select(sa.text("*")).select_from(table).limit(0)).all()
+        name = connection.dialect.identifier_preparer.format_table(table)
+        connection.exec_driver_sql(f"SELECT * FROM {name} LIMIT 0", ()).all()
     except sa.exc.DBAPIError as error:
         if error.orig and error.orig.args[0] in _DENIED:
             return True
@@ -83,16 +85,15 @@ def _hides_columns(connection: sa.Connection, table: sa.TableClause) -> bool:
 def _parse(spelled: str) -> Any:
     """A type from a spelling such as `int(10) unsigned`."""
     name = re.split(r"\W", spelled)[0]
-    known: dict[str, Any] = {**mysql.base.ischema_names, "uuid": sa.UUID}
     if name in ("enum", "set"):
         members = re.findall("'((?:[^']|'')*)'", spelled)
-        return known[name](*(member.replace("''", "'") for member in members))
-    if name not in known:
+        return _NAMED_TYPES[name](*(member.replace("''", "'") for member in members))
+    if name not in _NAMED_TYPES:
         return sa.types.NullType
     sizes = [int(size) for size in re.findall(r"[(,](\d+)", spelled)]
     if name in ("datetime", "time", "timestamp"):
-        return known[name](fsp=max(sizes, default=None))
-    return known[name](*sizes, **({"unsigned": True} if "unsigned" in spelled else {}))
+        return _NAMED_TYPES[name](fsp=max(sizes, default=None))
+    return _NAMED_TYPES[name](*sizes, **({"unsigned": True} if "unsigned" in spelled else {}))
 
 
 def _field_type(field: Any) -> Any:

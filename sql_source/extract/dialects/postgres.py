@@ -154,6 +154,9 @@ class Postgres(Dialect):
         encoding, _ = _encodings(connection)
         return postgres_copy.read(connection, select(selection, _wire), selection.schema.columns, encoding)
 
+    def heeds_ctrl_c(self, connection: sa.Connection, selection: Selection) -> bool:
+        return connection.dialect.driver in ("psycopg2", "psycopg")  # COPY has a thread of its own
+
     def read_rows(self, connection: sa.Connection, selection: Selection) -> Blocks:
         encoding, client = _encodings(connection)
         if encoding == client == "UTF8":

@@ -144,6 +144,9 @@ class Sqlite(Dialect):
     def read(self, connection: sa.Connection, selection: Selection) -> Blocks:
         return sqlite_blocks.read(connection, selection, self)
 
+    def heeds_ctrl_c(self, connection: sa.Connection, selection: Selection) -> bool:
+        return bool(selection.schema.key) and not selection.order  # a view has no key, and may be slow
+
     def for_rows(self, expression: Expression, column: Column) -> Expression:
         # A plus changes no value, but hides the declared type from converters that a user's Engine may have.
         return raw(sa.UnaryExpression(expression, operator=sa.sql.operators.custom_op("+")))

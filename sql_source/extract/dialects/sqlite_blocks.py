@@ -15,11 +15,19 @@ _ROWID: Expression = sa.literal_column("_rowid_")
 _FIRST_ROWS, _FIRST_VALUES = 4096, 200_000  # at most, in a block that may be read twice
 _MOST_ROWS = 122_880  # DuckDB's row group. Blocks that end where one does are written without a copy
 _BLOCK_BYTES = 2 * CHUNK_BYTES  # a block costs more to start here than in the other readers
+# The columns that matter to the key, if the table is a stored one and the file is in UTF-8.
+_COLUMNS = """
+    SELECT c.name, c.pk, upper(t.sql) AS definition
+    FROM sqlite_master t, pragma_table_xinfo(t.name) c
+    WHERE t.type = 'table' AND t.name = ? AND t.rootpage AND CAST('a' AS BLOB) = x'61'
+        AND (c.pk OR c.cid = 0 OR lower(c.name) = '_rowid_')
+    ORDER BY c.pk
+"""
 
 
 def read(connection: sa.Connection, selection: Selection, dialect: Dialect) -> Blocks:
     # In a view even a text column may hold floats, of which SQLite prints too few digits.
-    if not (_suits(connection, selection) and (key := _storage_key(connection, selection))):
+    if not (_suits(selection) and (key := _storage_key(connection, selection))):
         yield from dialect.read_rows(connection, selection)
         return
     joiner = Joiner(connection, selection, dialect)
@@ -49,14 +57,11 @@ def read(connection: sa.Connection, selection: Selection, dialect: Dialect) -> B
         step = max(1, min(_MOST_ROWS - total % _MOST_ROWS, _BLOCK_BYTES * rows // size)) if rows else first
 
 
-def _suits(connection: sa.Connection, selection: Selection) -> bool:
+def _suits(selection: Selection) -> bool:
     columns = selection.schema.columns
     holds_anything = any(c.type == "VARCHAR" and c.name in selection.unsized for c in columns)
-    return (
-        not (selection.order or selection.limit is not None or len(columns) > MOST_COLUMNS)
-        and not (holds_anything or any(column.type == "BLOB" for column in columns))
-        and connection.exec_driver_sql("PRAGMA encoding").scalar() == "UTF-8"
-    )
+    is_plain = not (selection.order or selection.limit is not None or len(columns) > MOST_COLUMNS)
+    return is_plain and not (holds_anything or any(column.type == "BLOB" for column in columns))
 
 
 def _storage_key(connection: sa.Connection, selection: Selection) -> list[Expression]:
@@ -64,11 +69,9 @@ def _storage_key(connection: sa.Connection, selection: Selection) -> list[Expres
     table = selection.source
     if not isinstance(table, sa.Table) or table.schema:
         return []
-    query = "SELECT upper(sql) FROM sqlite_master WHERE type = 'table' AND name = ?"
-    definition = connection.exec_driver_sql(query, (table.name,)).scalar()
-    if not definition or definition.startswith("CREATE VIRTUAL"):
+    columns = connection.exec_driver_sql(_COLUMNS, (table.name,)).all()
+    if not columns:
         return []
-    columns = connection.exec_driver_sql("SELECT name, pk FROM pragma_table_xinfo(?)", (table.name,)).all()
-    if "WITHOUT" in definition.rpartition(")")[2]:
-        return [raw(sa.column(name)) for name, place in sorted(columns, key=lambda c: c.pk) if place]
-    return [] if any(name.lower() == "_rowid_" for name, _ in columns) else [_ROWID]
+    if "WITHOUT" in columns[0].definition.rpartition(")")[2]:
+        return [raw(sa.column(column.name)) for column in columns if column.pk]
+    return [] if any(column.name.lower() == "_rowid_" for column in columns) else [_ROWID]

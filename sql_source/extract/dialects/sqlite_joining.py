@@ -19,9 +19,10 @@ import sqlalchemy as sa
 
 from sql_source.core import types
 from sql_source.core.chunk import CHUNK_BYTES
+from sql_source.core.duck import quote
 from sql_source.core.schema import Column
 from sql_source.extract import buffers, fit
-from sql_source.extract.dialects.base import Block, Dialect, render
+from sql_source.extract.dialects.base import Block, Dialect, render, select
 from sql_source.extract.selection import Selection
 
 MOST_COLUMNS = 1998  # a statement may have 2,000 aggregates
@@ -44,13 +45,12 @@ class Joiner:
     def __init__(self, connection: sa.Connection, selection: Selection, dialect: Dialect) -> None:
         self._connection, self._dialect = connection, dialect
         self._driver = cast(sqlite3.Connection, connection.connection.driver_connection)
-        self._columns = {f"c{place}": column for place, column in enumerate(selection.schema.columns)}
-        self._labelled = [selection.column(c.name).label(name) for name, c in self._columns.items()]
+        self._columns = {quote(column.name): column for column in selection.schema.columns}
         self._odd: set[str] = set()
         # SQLite prints too few digits of a float, so those come to Python, by a call that stays in C.
         self._kept: dict[str, list[Any]] = {name: [] for name, c in self._columns.items() if _is_kept(c)}
-        for name, values in self._kept.items():
-            self._driver.create_function(f"sql_source_keep_{name}", 1, values.append)
+        for number, values in enumerate(self._kept.values()):
+            self._driver.create_function(f"sql_source_keep_{number}", 1, values.append)
 
     def read(self, selection: Selection, *, at_one_try: bool = False) -> Joined:
         odd = set(self._columns) if at_one_try else self._odd
@@ -84,9 +84,9 @@ class Joiner:
         joined = {n: _joined(n, column, n in odd) for n, column in last_first if n not in self._kept}
         nulls = [f"({name} ISNULL)" for name in joined if name in odd]
         sums = (f"({' + '.join(nulls[at : at + _MOST_TERMS])})" for at in range(0, len(nulls), _MOST_TERMS))
-        keeping = (f"count(sql_source_keep_{name}({name}))" for name in self._kept)
+        keeping = (f"count(sql_source_keep_{number}({name}))" for number, name in enumerate(self._kept))
         aggregates = ["count(*)", f"sum({' + '.join(sums)})" if nulls else "0", *joined.values(), *keeping]
-        inner, parameters = render(self._connection, selection.select(*self._labelled))
+        inner, parameters = render(self._connection, select(selection, lambda value, _: value))
         with _length_limit(self._driver):
             result = self._driver.execute(f"SELECT {', '.join(aggregates)} FROM ({inner})", parameters)
             ((rows, missing, *texts),) = result.fetchall()

@@ -10,7 +10,7 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 
 from sql_source.flow.resource import Resource
@@ -26,13 +26,15 @@ _MOST_ROWS = 100_000  # judging more would leave too little of DuckDB's memory t
 
 
 def prepared(
-    context: Context, tables: Mapping[str, Resource], steps_of: Callable[[str, Resource], Steps]
+    context: Context,
+    tables: Mapping[str, Resource],
+    steps_of: Callable[[str, Resource], Steps],
+    judge: ThreadPoolExecutor,
 ) -> Generator[TableLoad, None, None]:
     ahead = {name: resource for name, resource in tables.items() if _may_run_ahead(context, resource)}
     readers = ThreadPoolExecutor(
         max((r.feed.max_parallel for r in ahead.values()), default=1), "sql-source table"
     )
-    judge = ThreadPoolExecutor(1, "sql-source judge")
     early = {name: _Begun(steps_of(name, resource)).in_full(readers) for name, resource in ahead.items()}
     begun: deque[_Begun] = deque()
 
@@ -56,8 +58,7 @@ def prepared(
         with ExitStack() as cleanup:
             for table in (*begun, *early.values()):
                 cleanup.enter_context(closing(table))
-            for pool in (readers, judge):
-                pool.shutdown(cancel_futures=True)
+            readers.shutdown(cancel_futures=True)
 
 
 class _Begun:
@@ -93,6 +94,8 @@ class _Begun:
         return self._load
 
     def close(self) -> None:
+        if self._elsewhere and not self._elsewhere.cancel():
+            wait([self._elsewhere])
         self._steps.close()
         if self._load:
             self._load.close(keep_pieces=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from typing import Literal
 
@@ -25,6 +26,7 @@ Begin = Callable[[TableLoad], Callable[[], None] | None]
 # A commit costs more than a small table does, so small tables share one.
 _BATCH_SECONDS = 2
 _BATCH_ROWS = 100_000
+_BATCH_TABLES = 50
 _CONFLICT_TRIES = 3
 # A broken source or destination says more about what to do next than a failed check does.
 _WORST_FIRST = (DestinationError, SourceError, errors.ConfigError, errors.CheckFailed, SqlSourceError)
@@ -47,15 +49,18 @@ class Run:
                 resource.feed.announce()
                 cleanup.callback(resource.feed.close)
             cleanup.callback(self._abandon_waiting)
+            aside = cleanup.enter_context(ThreadPoolExecutor(1, "sql-source judge"))
+            loads = cleanup.enter_context(closing(overlap.prepared(self.context, tables, self._steps, aside)))
             since, rows = time.monotonic(), 0
-            for load in cleanup.enter_context(closing(overlap.prepared(self.context, tables, self._steps))):
+            for load in loads:
                 self._wait(load)
                 rows += load.info.rows_read
                 is_due = rows > _BATCH_ROWS or time.monotonic() - since > _BATCH_SECONDS
+                is_due |= len(self._waiting) >= _BATCH_TABLES
                 if is_due and not (self._options.atomic or self._options.dry_run):
-                    self._publish()
+                    self._publish(aside)
                     since, rows = time.monotonic(), 0
-            self._publish()
+            self._publish(aside)
 
     def drop(self, tables: Sequence[str]) -> None:
         """Drop tables, with their quarantine and state."""
@@ -91,12 +96,14 @@ class Run:
     def _wait(self, load: TableLoad) -> None:
         self._waiting[load.name], self.info.tables[load.name] = load, load.info
 
-    def _publish(self) -> None:
+    def _publish(self, aside: ThreadPoolExecutor) -> None:
         if self._waiting and not self._options.dry_run:
             self._commit(list(self._waiting))
         for name, load in self._waiting.items():
             # Pieces are worth keeping only if the rows in them are not at fault.
-            load.close(keep_pieces=isinstance(self.errors.get(name), SourceError | DestinationError))
+            aside.submit(
+                load.close, keep_pieces=isinstance(self.errors.get(name), SourceError | DestinationError)
+            )
             self.context.progress.finish(load.info)
         self._waiting = {}
 

@@ -1,0 +1,42 @@
+"""Move many small tables from DuckDB's log into its file, while the run goes on.
+
+Until a checkpoint, each one holds memory, and the room of the table that it replaced cannot be used again.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from contextlib import suppress
+
+import duckdb
+
+from sql_source.core import duck
+
+_FEWEST_TABLES = 40
+_SECONDS_A_TABLE = 0.004  # that a checkpoint may cost. With a long history or a large dataset they get rarer
+
+
+class Checkpoints:
+    def __init__(self, db: duck.Connection, catalog: str) -> None:
+        self._db, self._catalog = db, catalog
+        self._written, self._due = 0, float(_FEWEST_TABLES)
+        self._thread: threading.Thread | None = None
+
+    def note(self, tables: int) -> None:
+        """So many more tables have been written."""
+        self._written += tables
+        if self._written >= self._due:
+            self._written = 0
+            self._thread = threading.Thread(target=self._run, name="sql-source checkpoint")
+            self._thread.start()
+
+    def wait(self) -> None:
+        if self._thread:
+            self._thread.join()
+
+    def _run(self) -> None:
+        started = time.monotonic()
+        with suppress(duckdb.Error), self._db.cursor() as db:  # the log holds the rows meanwhile
+            db.execute(f"CHECKPOINT {duck.quote(self._catalog)}")
+        self._due = max(_FEWEST_TABLES, (time.monotonic() - started) / _SECONDS_A_TABLE)
