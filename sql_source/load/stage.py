@@ -156,7 +156,7 @@ class Stage:
 def _has_its_types(chunk: Chunk) -> bool:
     """Then it needs no casts, which take longer to plan than a small table does to copy."""
     wanted = [types.NATIVE.get(column.type) for column in chunk.columns]
-    return chunk.data.schema.types == wanted and chunk.data.column_names == [c.name for c in chunk.columns]
+    return list(chunk.data.schema.types) == wanted
 
 
 def _all_null(chunk: Chunk) -> set[str]:
