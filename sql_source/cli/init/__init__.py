@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,12 @@ from sql_source.cli.init.project import Project
 from sql_source.cli.init.questions import Answers
 from sql_source.cli.outcome import GOOD, Outcome
 from sql_source.cli.places import SCRIPT
-from sql_source.core.config import variable
+from sql_source.core.config import Config, variable
 from sql_source.core.errors import ConfigError, SqlSourceError
 from sql_source.core.info import count
 from sql_source.explore.context import DataContext
 from sql_source.explore.datasources import FileDatasource
-from sql_source.explore.profile import privacy
+from sql_source.explore.profile import Profile, privacy
 from sql_source.extract.database import Database
 from sql_source.report import archive
 from sql_source.report.record import ColumnProfile
@@ -89,20 +90,33 @@ def _configure(project: Project, answers: Answers) -> None:
 
 def _propose_suites(project: Project, data: dict[str, Any]) -> list[str]:
     config, written = project.config, []
-    for name, rows in data.items():
-        if (file := explore.suite_file(config, name)).exists():
-            continue
-        if terminal.can_ask():
-            terminal.say(f"Profiling {terminal.one_line(name)}")
-        try:
-            found = explore.profiled(rows, name, _SAMPLE)
-            columns = {name: _discreet(column) for name, column in found.columns.items()}
-            archive.save_profile(config, replace(found, columns=columns))
-            found.suite.save(file)
-            written.append(file.relative_to(project.folder).as_posix())
-        except SqlSourceError as error:
-            project.warnings.append(f"{name} has no proposed checks. {error}")
+    pool = ThreadPoolExecutor(2)  # DuckDB works on one table while Python does on another
+    try:
+        jobs = {
+            name: pool.submit(explore.profiled, rows, name, _SAMPLE)
+            for name, rows in data.items()
+            if not explore.suite_file(config, name).exists()
+        }
+        for name, job in jobs.items():
+            if terminal.can_ask():
+                terminal.say(f"Profiling {terminal.one_line(name)}")
+            try:
+                written += _keep(config, name, job.result())
+            except SqlSourceError as error:
+                project.warnings.append(f"{name} has no proposed checks. {error}")
+    finally:
+        pool.shutdown(cancel_futures=True)
     return written
+
+
+def _keep(config: Config, name: str, found: Profile) -> list[str]:
+    """Save a profile and its suite, unless a table with a like name has just taken the suite's file."""
+    if (file := explore.suite_file(config, name)).exists():
+        return []
+    columns = {column.name: _discreet(column) for column in found.columns.values()}
+    archive.save_profile(config, replace(found, columns=columns))
+    found.suite.save(file)
+    return [file.relative_to(config.folder).as_posix()]
 
 
 def _discreet(column: ColumnProfile) -> ColumnProfile:
