@@ -137,6 +137,8 @@ NO_NAME = {"type": "nullity", "column": {"name": "a name"}, "is_null": True}
         ('x >= 1 & `a name` != "c"', "pandas", 2),
         ("~(x in [1, 2]) | `a name`.isna()", "pandas", 1),
         ("1 < x <= 2", "pandas", 1),
+        ("x == [1, 3]", "pandas", 2),
+        (r'`a name` in ["\"", "a|b"]', "pandas", 1),
         ({"type": "and", "conditions": [X_ABOVE_1, NO_NAME]}, None, 1),
         ({"type": "pass_through", "pass_through_filter": "x == 2"}, "pandas", 1),
     ],

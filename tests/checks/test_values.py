@@ -6,6 +6,7 @@ import random
 import uuid
 from decimal import Decimal
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -24,6 +25,7 @@ PRICES = pa.array([Decimal("19.99"), Decimal("0.10"), Decimal("0.20")])
 WIDE = pa.array([Decimal("1.5")], pa.decimal128(38, 30))
 NOON_UTC = dt.datetime(2020, 1, 1, 12, tzinfo=dt.timezone.utc)
 ZONED = pa.array([NOON_UTC], pa.timestamp("us", "Asia/Tokyo"))
+NANOS = pa.array([19, 20], pa.timestamp("ns"))
 DAY = [dt.date(2020, 1, 1)]
 
 
@@ -51,6 +53,11 @@ DAY = [dt.date(2020, 1, 1)]
         (DAY, {"min_value": "1 January 2020"}, 0),
         (DAY, {"min_value": "2020-01", "max_value": "January 2020"}, 0),
         (DAY, {"min_value": "2020", "max_value": "2020"}, 0),
+        (DAY, {"min_value": "13/01/2020"}, 1),
+        (DAY, {"min_value": "2019/12/01", "max_value": "2020/01/02"}, 0),
+        (NANOS, {"min_value": "1000-01-01", "max_value": "9999-12-31"}, 0),
+        (NANOS, {"min_value": "1970-01-01 00:00:00.00000002"}, 1),
+        (NANOS, {"max_value": pd.Timestamp(20)}, 0),
         ([dt.time(9)], {"min_value": "09:30"}, 1),
         ([dt.timedelta(hours=2)], {"max_value": dt.timedelta(hours=1)}, 1),
         (["b", "e"], {"min_value": "a", "max_value": "c"}, 1),
@@ -272,3 +279,10 @@ def test_time_formats_are_what_python_reads():
     )
     result = validator(x=good + bad).expect_column_values_to_match_strftime_format("x", "%Y-%m-%dT%H")
     assert result.result["partial_unexpected_list"] == bad
+
+
+@pytest.mark.parametrize("text", ["01/02/2020", "01.02.2020", "1 May"])
+def test_a_date_that_could_mean_several_days_is_not_guessed(text):
+    data = validator(x=DAY)
+    assert "year first" in data.expect_column_values_to_be_between("x", text).error
+    assert "year first" in data.expect_column_values_to_not_be_in_set("x", [text]).error

@@ -15,7 +15,7 @@ from sql_source.core.schema import TableSchema
 Condition = Callable[[TableSchema], str]
 
 _SQL_WORD = re.compile(r"""'(?:[^']|'')*'|"((?:[^"]|"")+)"|\b([^\W\d]\w*)\b(?!\s*\()""")
-_PANDAS_SIGN = re.compile(r"""'[^']*'|"[^"]*"|`([^`]+)`|[&|]""")
+_PANDAS_SIGN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`([^`]+)`|[&|]""")
 _MIRROR = str.maketrans("<>", "><")
 _NULL_TESTS = {"notnull": "!=", "notna": "!=", "isnull": "==", "isna": "=="}
 _OPERATORS = {
@@ -115,7 +115,10 @@ def _comparison(name: str, op: str, value: Any) -> Condition:
         column = Field.of(schema.column(name))
         if op in ("<", "<=", ">", ">="):
             return f"({column.compare(op, value)})"
-        found = f"{column} IS NULL" if value is None else column.is_in(value if "IN" in op else [value])
+        values = (
+            value if isinstance(value, list | tuple | set) else [value]
+        )  # pandas reads `== [1, 2]` as `in`
+        found = f"{column} IS NULL" if value is None else column.is_in(values)
         return f"(({found}) IS {'TRUE' if op in ('==', 'IN') else 'NOT TRUE'})"
 
     return sql

@@ -6,6 +6,7 @@ import datetime as dt
 import decimal
 import functools
 import operator
+import re
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -62,21 +63,37 @@ def exact(value: Any) -> Decimal:
 def moment(value: Any) -> dt.datetime:
     """A date, a time or the text of one, in UTC. One without a zone is in UTC already."""
     if isinstance(value, str):
-        try:
-            value = dt.datetime.fromisoformat(value)
-        except ValueError:
-            from dateutil.parser import parse
-
-            # What the text leaves out would otherwise come from today, and so change from run to run.
-            text, value = value, parse(value, default=dt.datetime.min)
-            if value.year == 1:
-                raise ConfigError(f"{text!r} has no year. Write it as 2025-01-31.") from None
+        value = _read_time(value)
     if not isinstance(value, dt.date):
         raise ConfigError(f"{value!r} is not a date or a time.")
     if not isinstance(value, dt.datetime):
         return dt.datetime(value.year, value.month, value.day)
     naive = dt.datetime.combine(value.date(), value.time())
     return naive - (value.utcoffset() or dt.timedelta())
+
+
+class _Unclear(ConfigError):
+    """A date that could mean several days."""
+
+
+def _read_time(text: str) -> dt.datetime:
+    with suppress(ValueError):
+        return dt.datetime.fromisoformat(text)
+    from dateutil.parser import parse
+
+    # What the text leaves out would otherwise come from today, and so change from run to run.
+    time: dt.datetime = parse(text, default=dt.datetime.min)
+    day_first = time if re.match(r"\s*\d{4}", text) else parse(text, default=dt.datetime.min, dayfirst=True)
+    if time.year == 1 or time != day_first:
+        raise _Unclear(f"{text!r} could mean several days. Write it year first, as 2025-01-31.")
+    return time
+
+
+def _nanoseconds(value: Any) -> int:
+    """Since 1970. Python's times stop at microseconds, but a text or a time from pandas may go on."""
+    finer = re.search(r"\.\d{6}(\d{1,3})", str(value))
+    micro = (moment(value) - dt.datetime(1970, 1, 1)) // dt.timedelta(microseconds=1)
+    return micro * 1000 + int(finer[1].ljust(3, "0") if finer else 0)
 
 
 def show(value: Any) -> str:
@@ -146,6 +163,8 @@ class Field:
                 return dt.time.fromisoformat(value)
             if self.type == "INTERVAL" and isinstance(value, int | float):
                 return dt.timedelta(seconds=value)  # as a saved suite holds it
+        except _Unclear:
+            raise
         except (TypeError, ValueError):
             raise ConfigError(
                 f"{self.name} holds {self.type}, which cannot be compared with {show(value)}."
@@ -156,7 +175,9 @@ class Field:
         """SQL for `column op value`, where op is one of < <= > >=."""
         if self.kind == "null":
             return "NULL"
-        value = self.coerce(value)
+        given, value = value, self.coerce(value)
+        if self.type == "TIMESTAMP_NS":  # which holds neither every year nor only whole microseconds
+            return f"epoch_ns({self}) {op} {literal(_nanoseconds(given))}"
         if isinstance(value, Decimal):
             step, limit = self._grid
             if value.copy_abs() <= limit:  # abs() would round to 28 digits
@@ -175,8 +196,12 @@ class Field:
                 continue
             if isinstance(value, str) and self.kind in ("integer", "float", "boolean"):
                 continue
-            with suppress(ConfigError):
+            try:
                 found.append(self.coerce(value))
+            except _Unclear:
+                raise
+            except ConfigError:
+                continue
         if self.kind in _EXACT:
             step, limit = self._grid
             return [v for v in found if v.copy_abs() < limit and v == v.quantize(step, context=_WIDE)]

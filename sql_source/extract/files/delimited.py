@@ -16,7 +16,7 @@ from sql_source.core import naming
 from sql_source.core.duck import Connection, literal, quote
 from sql_source.extract.files import text_types
 from sql_source.extract.files.options import ReaderOptions
-from sql_source.extract.files.text_types import Types
+from sql_source.extract.files.text_types import Cells
 
 _UNNAMED = "unnamed"  # a column whose header cell is empty
 _SEPARATORS = "\t;|,"  # the first wins a tie, as commas also come in numbers and in text
@@ -24,8 +24,8 @@ _SAMPLE_ROWS = 50
 _LONGEST_ROW = 2**24
 
 
-def view(db: Connection, path: Path, options: ReaderOptions, is_untidy: bool) -> tuple[Types, ReaderOptions]:
-    """Make the view `cells`, and find its columns' types and how they are spelled. May raise ValueError."""
+def cells(db: Connection, path: Path, options: ReaderOptions, is_untidy: bool) -> Cells:
+    """May raise ValueError."""
     sep = options.sep or max(_SEPARATORS, key=lambda sep: _fit(_sample(path, sep, options)))
     if is_untidy:
         with suppress(csv.Error):  # a cell too long for the csv module. DuckDB may still manage
@@ -46,15 +46,15 @@ def view(db: Connection, path: Path, options: ReaderOptions, is_untidy: bool) ->
     columns = ", ".join(f"{literal(name)}: 'VARCHAR'" for name in names)
     # Spreadsheets save an empty row as a line of separators.
     filled = f"concat({', '.join(map(quote, names))}) != ''"
-    cells = f"read_csv({literal(str(path))}, columns = {{{columns}}}, {arguments})"
+    file = f"read_csv({literal(str(path))}, columns = {{{columns}}}, {arguments})"
     is_spaced = next((all(cell.startswith(" ") for cell in row[1:]) for row in rows if len(row) > 1), False)
     values = "nullif(ltrim(COLUMNS(*)), '') AS '\\0'" if is_spaced else "*"  # typed as "a, b, c"
-    db.execute(f"CREATE OR REPLACE VIEW cells AS SELECT {values} FROM {cells} WHERE {filled}")
+    sql = f"(SELECT {values} FROM {file} WHERE {filled})"
     if sep == ";" and not options.decimal:
         options = replace(options, decimal=_decimal_mark(rows, options))
-    found = text_types.infer(db, "cells", names, options)
+    found = text_types.infer(db, sql, names, options)
     # A separator at the end of each line makes a column with neither a name nor a value.
-    return {name: t for name, t in found.items() if t or not name.startswith(_UNNAMED)}, options
+    return Cells(sql, {name: t for name, t in found.items() if t or not name.startswith(_UNNAMED)}, options)
 
 
 def _tidied(path: Path, sep: str, options: ReaderOptions) -> Path:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,7 +17,8 @@ from sql_source.extract.files.folder import File, Folder
 from sql_source.extract.files.options import ReaderOptions
 from sql_source.extract.files.reader import NO_VALUES, FileReader
 
-_KEPT = 16  # readers, each with its copy of a file. Further files are fetched again for their rows
+# Readers are kept, each with its copy of a file, up to this size in all. Further files are fetched again.
+_KEPT_BYTES = 2**30
 
 
 @dataclass
@@ -53,11 +55,13 @@ class FileSet:
 
     @cached_property
     def _first_readers(self) -> list[FileReader]:
-        return [FileReader(file, self.options) for file in self.files[:_KEPT]]
+        before = itertools.accumulate((file.size for file in self.files), initial=0)
+        kept = [file for file, size in zip(self.files, before, strict=False) if size < _KEPT_BYTES]
+        return [FileReader(file, self.options) for file in kept]
 
     def _readers(self) -> Iterator[FileReader]:
         yield from self._first_readers
-        yield from (FileReader(file, self.options) for file in self.files[_KEPT:])
+        yield from (FileReader(file, self.options) for file in self.files[len(self._first_readers) :])
 
 
 def guessed(schema: TableSchema) -> TableSchema:

@@ -8,11 +8,11 @@ from sql_source.core import duck, naming, types
 from sql_source.core.duck import literal, quote
 from sql_source.extract.files import text_types
 from sql_source.extract.files.options import ReaderOptions
-from sql_source.extract.files.text_types import Types
+from sql_source.extract.files.text_types import Cells
 
 
-def view(db: duck.Connection, path: Path, options: ReaderOptions) -> tuple[Types, ReaderOptions]:
-    """Make the view `cells`, and find its columns' types and how they are spelled. May raise ValueError."""
+def cells(db: duck.Connection, path: Path, options: ReaderOptions) -> Cells:
+    """May raise ValueError."""
     with path.open("ab") as copy:
         copy.write(b"\n")  # or another of DuckDB's threads takes the last row, and may deliver it first
     objects = f"read_json_objects({literal(str(path))}, format = 'auto', maximum_object_size = {2**26})"
@@ -32,12 +32,12 @@ def view(db: duck.Connection, path: Path, options: ReaderOptions) -> tuple[Types
         pointer = literal("/" + key.replace("~", "~0").replace("/", "~1"))
         return f"nullif((json -> {pointer})::VARCHAR, 'null')" if key in nested else f"json ->> {pointer}"
 
-    cells = ", ".join(f"{value(key)} AS {quote(names[key])}" for key in seen)
-    db.execute(f"CREATE OR REPLACE VIEW cells AS SELECT {cells} FROM {objects}")
-    found = text_types.infer(db, "cells", [names[key] for key in seen], options)
+    values = ", ".join(f"{value(key)} AS {quote(names[key])}" for key in seen)
+    sql = f"(SELECT {values} FROM {objects})"
+    found = text_types.infer(db, sql, [names[key] for key in seen], options)
     for key, kinds in seen.items():
         if key in nested:
             found[names[key]] = "JSON"
         elif "VARCHAR" in kinds and found[names[key]] not in types.MOMENTS:
             found[names[key]] = "VARCHAR"  # "7" is text, but JSON has no other way to write a date
-    return found, options
+    return Cells(sql, found, options)

@@ -35,6 +35,7 @@ SUFFIXES = {
 NO_VALUES = '"NULL"'  # the type of a column that is empty throughout
 
 _ROWS = 100_000
+_SMALL_BYTES = 2**20
 _BLANK_LINE = re.compile(r"\n[ \t]+[\r\n]")
 _REMEDIES = {
     "Expected Number of Columns": "Mend that line, or give sep, skiprows or escapechar",
@@ -66,7 +67,7 @@ class FileReader:
     def columns(self) -> tuple[Column, ...]:
         with self._explained():
             if self.format != "parquet":
-                return tuple(Column(name, type_ or NO_VALUES) for name, type_ in self._text[0].items())
+                return tuple(Column(name, type_ or NO_VALUES) for name, type_ in self._cells.types.items())
             with self._parquet() as file:
                 return arrow_columns(file.schema_arrow)
 
@@ -91,10 +92,10 @@ class FileReader:
             for c in own
         ]
         values = ", ".join(
-            f"{text_types.convert(c.name, c.type, self._text[1])} AS {quote(c.name)}" for c in own
+            f"{text_types.convert(c.name, c.type, self._cells.spelling)} AS {quote(c.name)}" for c in own
         )
-        with self._db.cursor() as db:
-            for batch in duck.stream(db, f"SELECT {values} FROM cells"):
+        with self._connect() as db:
+            for batch in duck.stream(db, f"SELECT {values} FROM {self._cells.sql}"):
                 yield from (batch[start : start + _ROWS] for start in range(0, len(batch), _ROWS))
 
     @contextmanager
@@ -104,9 +105,9 @@ class FileReader:
         with self.file.folder.filesystem.open_input_file(self.file.path) as file:
             yield parquet.ParquetFile(file)
 
-    @cached_property
-    def _db(self) -> duck.Connection:
-        return duck.connect()
+    def _connect(self) -> duck.Connection:
+        """Starting a database takes longer than reading a small file."""
+        return duck.calculator() if self._copy[0].stat().st_size < _SMALL_BYTES else duck.connect()
 
     @cached_property
     def _copy(self) -> tuple[Path, bool]:
@@ -124,18 +125,18 @@ class FileReader:
             return path, has_blanks or isinstance(text.newlines, tuple)
 
     @cached_property
-    def _text(self) -> tuple[text_types.Types, ReaderOptions]:
-        """Make the view `cells`, which holds text, and find the columns' types and how they are spelled."""
+    def _cells(self) -> text_types.Cells:
         path, is_untidy = self._copy
-        if self.format == "jsonl":
-            found, spelling = json_lines.view(self._db, path, self.options)
-        else:
-            found, spelling = delimited.view(self._db, path, self.options, is_untidy)
-        for name, wanted in self.options.dtype.items():
-            if name not in found:
-                raise unknown("column", name, found, str(self.file))
-            found[name] = str(self._db.dtype(wanted))
-        return found, spelling
+        with self._connect() as db:
+            if self.format == "jsonl":
+                cells = json_lines.cells(db, path, self.options)
+            else:
+                cells = delimited.cells(db, path, self.options, is_untidy)
+            for name, wanted in self.options.dtype.items():
+                if name not in cells.types:
+                    raise unknown("column", name, cells.types, str(self.file))
+                cells.types[name] = str(db.dtype(wanted))
+        return cells
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

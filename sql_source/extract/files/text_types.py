@@ -5,17 +5,26 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from sql_source.core import types
-from sql_source.core.duck import Connection, literal, quote
+from sql_source.core.duck import Connection, count, literal, quote
 from sql_source.extract.files.options import ReaderOptions
 
 log = logging.getLogger("sql_source")
 
-Types = dict[str, str | None]  # by column; None for one that has no values
+
+class Cells(NamedTuple):
+    """A text file as DuckDB reads it."""
+
+    sql: str  # a relation of text
+    types: dict[str, str | None]  # by column; None for one that has no values
+    spelling: ReaderOptions
+
 
 # These stand for "missing" among numbers or dates. In a column of text they are text.
 _MISSING = "('', 'NA', 'N/A', 'n/a', '#N/A', 'NULL', 'null', 'None', 'NaN', 'nan', '\\N')"
+_SAMPLE_ROWS = 1000
 _WHOLE = r"-?(0|[1-9]\d*)"  # a leading zero or plus marks a code
 _MOMENT = r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?"
 _MIXED = {
@@ -34,8 +43,8 @@ _DOUBTS = {
 }
 
 
-def infer(db: Connection, rows: str, names: Sequence[str], options: ReaderOptions) -> Types:
-    """Each column's type. It scans the rows, unless the first ones show text."""
+def infer(db: Connection, rows: str, names: Sequence[str], options: ReaderOptions) -> dict[str, str | None]:
+    """Each column's type. It scans the rows, unless the first ones show text or are all there is."""
 
     def kinds(relation: str, names: Sequence[str]) -> dict[str, frozenset[str]]:
         if not names:
@@ -47,8 +56,9 @@ def infer(db: Connection, rows: str, names: Sequence[str], options: ReaderOption
         query = f"SELECT name, list(DISTINCT {_kind(options)}) FROM ({found}) GROUP BY name"
         return {name: frozenset(found) for name, found in db.execute(query).fetchall()}
 
-    seen = kinds(f"(FROM {rows} LIMIT 200)", names)
-    seen |= kinds(rows, [name for name in names if "VARCHAR" not in seen.get(name, ())])
+    seen = kinds(f"(FROM {rows} LIMIT {_SAMPLE_ROWS})", names)
+    if count(db, f"(FROM {rows} LIMIT {_SAMPLE_ROWS})") == _SAMPLE_ROWS:
+        seen |= kinds(rows, [name for name in names if "VARCHAR" not in seen.get(name, ())])
     for name, found in seen.items():
         if "VARCHAR" not in found and name not in options.dtype:
             for doubt in sorted(found.intersection(_DOUBTS.values())):
