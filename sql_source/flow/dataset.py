@@ -49,6 +49,7 @@ class Relation:
 
     _open_store: Opener
     _query: Callable[[Store, duck.Connection], str]
+    _table: str | None = None  # if these are all of a table's rows
 
     def select(self, *columns: str) -> Relation:
         return self._wrapped(duck.names(columns), "")
@@ -57,6 +58,10 @@ class Relation:
         return self._wrapped("*", f"WHERE {condition}")
 
     def limit(self, rows: int) -> Relation:
+        if table := self._table:  # the destination need not send the others
+            return Relation(
+                self._open_store, lambda store, _: f"FROM {store.head(_known(store, table), int(rows))}"
+            )
         return self._wrapped("*", f"LIMIT {int(rows)}")
 
     def head(self, rows: int = 5) -> Relation:
@@ -103,12 +108,9 @@ class Dataset:
             return sorted(table.name for table in store.tables().values())
 
     def table(self, name: str) -> Relation:
-        def query(store: Store, _: duck.Connection) -> str:
-            if name.lower() not in store.tables():
-                raise unknown("table", name, store.tables(), "the dataset")
-            return f"FROM {store.relation(name)}"
-
-        return Relation(self._open_store, query)
+        return Relation(
+            self._open_store, lambda store, _: f"FROM {store.relation(_known(store, name))}", name
+        )
 
     __getitem__ = table
 
@@ -128,14 +130,18 @@ class Dataset:
         return Relation(self._open_store, with_tables)
 
     def row_counts(self) -> Relation:
-        def query(store: Store, _: duck.Connection) -> str:
+        def query(store: Store, db: duck.Connection) -> str:
             names = sorted(
                 table.name for table in store.tables().values() if not table.name.startswith("_sql_source_")
             )
-            counts = [
-                f"({duck.literal(name)}, (SELECT count(*) FROM {store.relation(name)}))" for name in names
-            ]
+            counts = [f"({duck.literal(name)}, {store.count(db, name)}::BIGINT)" for name in names]
             rows = ", ".join(counts) or "(NULL, NULL)"
             return f"FROM (VALUES {rows}) t(table_name, row_count) LIMIT {len(counts)}"
 
         return Relation(self._open_store, query)
+
+
+def _known(store: Store, table: str) -> str:
+    if table.lower() not in store.tables():
+        raise unknown("table", table, store.tables(), "the dataset")
+    return table

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from sql_source.core.chunk import POSITION
@@ -49,9 +49,12 @@ class Change:
         """Of the rows as the source has them now."""
         return TableSchema(self.table, self.stage.user_columns, tuple(self.plan.key))
 
-    def current(self, matching: Sequence[str] = ()) -> str:
-        """The table's current rows in the stage's columns: at least those that match a staged one."""
-        return self._current(Rows(self.stage.name, matching), self.stage.user_columns)
+    def current(self, matching: Sequence[str] = (), read: Collection[str] | None = None) -> str:
+        """The table's current rows in the stage's columns: at least those that match a staged one.
+
+        If only some columns will be `read`, the others may be NULL.
+        """
+        return self._current(Rows(self.stage.name, matching), self.stage.user_columns, read)
 
     def remove(self, rows: str) -> None:
         """Take some of `current()` out of the table: by key, or one by one if there is none."""
@@ -78,18 +81,18 @@ class Change:
             stage.sort([(POSITION.name, False)])
         stage.drop_working_columns()
 
-    def held(self, *, is_needed: bool = True) -> str | None:
+    def held(self, read: Collection[str] | None = None) -> str | None:
         """The rows that stay. If a check takes a row out of the stage, its older version is back in here."""
         if self.replaces:
             return None
-        if not is_needed:  # spare another destination from sending them
-            return f"(FROM {self.stage.name} LIMIT 0)"
-        rows = self._without_removed(self.current())
+        if read is not None:
+            read = {*read, *self.plan.key, *(self._removed.columns if self._removed else ())}
+        rows = self._without_removed(self.current(read=read))
         return sets.without(rows, self.stage.name, self.plan.key) if self.plan.merges else rows
 
-    def standing(self) -> str:
+    def standing(self, read: Collection[str] | None = None) -> str:
         """The table's current rows as they will be."""
-        return sets.together(*filter(None, (self.stage.name, self.held())))
+        return sets.together(*filter(None, (self.stage.name, self.held(read))))
 
     def writes(self, load_id: str, now: dt.datetime) -> list[Write]:
         table = TableSchema(self.table, self._after, self.plan.lookup)
@@ -106,12 +109,16 @@ class Change:
         """Whether a table that is merged from now on could hold several rows for a key."""
         return self.plan.merges and self._merged_on != list(self.plan.key)
 
-    def _current(self, matching: Rows, columns: Sequence[Column]) -> str:
+    def _current(self, matching: Rows, columns: Sequence[Column], read: Collection[str] | None = None) -> str:
         # A column that is new, or changes type, cannot be looked up.
         unchanged = dict({(c.name, c.type) for c in self._before} & {(c.name, c.type) for c in self._after})
         usable = [name for name in matching.columns if name in unchanged]
-        rows = self.stage.store.relation(self.table, Rows(matching.relation, usable) if usable else None)
-        if closed := [name for name in self.plan.validity[1:] if name in unchanged]:
+        closed = [name for name in self.plan.validity[1:] if name in unchanged]
+        if read is None:
+            rows = self.stage.store.relation(self.table, Rows(matching.relation, usable) if usable else None)
+        else:
+            rows = self.stage.store.projection(self.table, {*read, *closed})
+        if closed:
             rows = f"(FROM {rows} WHERE {names(closed)} IS NULL)"
         return evolve.reshaped(rows, self._before, columns)
 

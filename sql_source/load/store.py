@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
@@ -101,8 +101,19 @@ class Store(ABC):
     def admit(self, names: Sequence[str]) -> None:  # noqa: B027
         """Refuse names of tables or columns that the destination cannot hold."""
 
+    def projection(self, table: str, columns: Collection[str]) -> str:
+        """All of a table's rows, of which only these columns will be read. The others may be NULL."""
+        return self.relation(table)
+
+    def head(self, table: str, rows: int) -> str:
+        """A relation of some of a table's rows."""
+        return f"(FROM {self.relation(table)} LIMIT {rows})"
+
+    def count(self, db: duck.Connection, table: str) -> int:
+        return duck.count(db, self.relation(table))
+
     def is_empty(self, db: duck.Connection, table: str) -> bool:
-        return not duck.count(db, f"(FROM {self.relation(table)} LIMIT 1)")
+        return not duck.count(db, self.head(table, 1))
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
         """Run a user's SQL. The result has `description` and `fetchall`."""

@@ -5,10 +5,11 @@ from __future__ import annotations
 import datetime as dt
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any
+from itertools import chain
+from typing import Any, cast
 
 import sqlalchemy as sa
 
@@ -21,7 +22,7 @@ from sql_source.stores.capacity import NUL, ODD_FLOATS, ODD_YEARS, Capacity
 from sql_source.stores.carriers import Carried
 from sql_source.stores.catalog import StoredTable
 from sql_source.stores.server import run
-from sql_source.stores.sql_store import SqlStore
+from sql_source.stores.sql_store import UNTYPED, SqlStore
 from sql_source.stores.writer import Writer
 
 # Each carrier's type, and values that a near miss of it would change.
@@ -47,12 +48,15 @@ class AnyDialectWriter(Writer):
         statement = sa.text(f"{start} VALUES ({', '.join(f':{mark}' for mark in marks)})").bindparams(
             *(sa.bindparam(mark, type_=type_) for mark, type_ in marks.items())
         )
-        for batch in lending.tuples(self.store, columns, rows):
+        for batch in self.tuples(columns, rows):
             self.connection.execute(statement, [dict(zip(marks, row, strict=True)) for row in batch])
 
     def create_keys(self, columns: Sequence[Carried]) -> str:
         self.create(name := self.store.label(self.store.scratch()), columns)  # no one else will see it
         return name
+
+    def cascading(self) -> Iterable[str]:
+        return cast(AnyDialectStore, self.store).cascading
 
     def index_parts(self, key: Sequence[Carried]) -> dict[str, str]:
         return {}  # a warehouse has no indexes
@@ -68,7 +72,7 @@ class AnyDialectStore(SqlStore):
     def sql_type(self, carrier: str) -> Any:
         if carrier.startswith("DECIMAL") and (size := types.digits(carrier)):
             return sa.Numeric(sum(size), size[1])
-        return _TRIALS[carrier][0] if carrier in _TRIALS else lending.UNTYPED
+        return _TRIALS[carrier][0] if carrier in _TRIALS else UNTYPED
 
     def parameter(self, column: Carried) -> str:
         return duck.quote(column.name)
@@ -77,6 +81,18 @@ class AnyDialectStore(SqlStore):
         super()._open(write)
         exact = self._notes().get(catalog.HEADER, {}).get("types", ())
         self.capacity = Capacity({name: name for name in exact}, _LACKS, _LOSSY)
+        self.cascading = self._find_cascading() if write else []
+
+    def _find_cascading(self) -> list[str]:
+        """Not in the commit, which a dialect that cannot list foreign keys would abort."""
+        with (
+            suppress(DestinationError, NotImplementedError),
+            self.server.transaction("list keys") as connection,
+        ):
+            keys = chain(*sa.inspect(connection).get_multi_foreign_keys(self.schema).values())
+            actions = [(key["referred_table"], key.get("options", {}).get("ondelete") or "") for key in keys]
+            return [table for table, action in actions if action.upper().startswith(("CASCADE", "SET"))]
+        return []
 
     def _commit(self, writes: Sequence[Write], guard: Guard) -> Mapping[str, TableSchema]:
         """Some databases make the second of two writers fail, where others make it wait."""
@@ -126,7 +142,8 @@ class AnyDialectStore(SqlStore):
                 writer.create(target, table.columns)
                 writer.insert(target, table.columns, sent)
             try:
-                return not duck.count(db, f"(FROM {sent} EXCEPT ALL FROM {lending.lend(self, table)})")
+                with lending.lent(self, table) as returned:
+                    return not duck.count(db, f"(FROM {sent} EXCEPT ALL FROM {returned})")
             finally:
                 with self.server.transaction("try a type") as connection:
                     run(connection, f"DROP TABLE {target}")

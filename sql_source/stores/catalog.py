@@ -16,7 +16,8 @@ from sql_source.extract.dialects.base import UNSIZED, Dialect
 from sql_source.load.store import STAGE_PREFIX
 from sql_source.stores.carriers import Carried
 
-NAME = "_sql_source_catalog"
+OURS = "_sql_source_"  # how the names of our own tables start
+NAME = f"{OURS}catalog"
 HEADER = "#dataset"  # the note about the dataset itself
 
 
@@ -60,7 +61,11 @@ class Catalog:
             connection.execute(sa.schema.CreateSchema(str(self._schema)))
         self._table.create(connection)
 
-    def lock(self, connection: sa.Connection) -> None:
+    def commits(self, connection: sa.Connection) -> int:
+        query = sa.select(self._table.c.commits).where(self._table.c.name == HEADER)
+        return (connection.scalar(query) or 0) if NAME in self.names(connection) else 0
+
+    def count_commit(self, connection: sa.Connection) -> None:
         """Until this transaction ends, no other can do the same."""
         columns = self._table.c
         connection.execute(

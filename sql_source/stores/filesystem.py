@@ -88,8 +88,22 @@ class FilesystemStore(RemoteStore):
         found = self._seen[table]
         return self._read(found, self._near(found, matching) if matching else list(found.files))
 
+    def head(self, table: str, rows: int) -> str:
+        found, first, total = self._table(table), [], 0
+        for name, facts in found.files.items():
+            first += [name] if total < rows else []
+            total += facts["rows"]
+        return f"(FROM {self._read(found, first)} LIMIT {rows})"
+
+    def count(self, db: duck.Connection, table: str) -> int:
+        return sum(facts["rows"] for facts in self._table(table).files.values())
+
     def is_empty(self, db: duck.Connection, table: str) -> bool:
-        return not any(facts["rows"] for facts in self._seen[table.lower()].files.values())
+        return not self.count(db, table)
+
+    def _table(self, name: str) -> Table:
+        self.tables()
+        return self._seen[name.lower()]
 
     def _commit(self, writes: Sequence[Write], guard: Guard) -> Mapping[str, TableSchema]:
         started = time.time()

@@ -1,21 +1,23 @@
-"""Move rows between a SQL destination and the workspace."""
+"""Copy a SQL destination's rows into the workspace."""
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Collection, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
 from sql_source.core import duck, types
-from sql_source.core.chunk import CHUNK_BYTES, POSITION, UNFIT, Chunk
+from sql_source.core.chunk import UNFIT, Chunk
 from sql_source.core.errors import DestinationError
 from sql_source.core.schema import Column, TableSchema
 from sql_source.extract.reader import Reader, empty
-from sql_source.extract.selection import Expression, Selection, raw
+from sql_source.extract.selection import Expression, Selection
 from sql_source.extract.sizing import TooNarrow
+from sql_source.load import evolve, sets
 from sql_source.load.stage import Stage
 from sql_source.load.store import Rows
 from sql_source.stores import carriers
@@ -25,99 +27,105 @@ from sql_source.stores.catalog import StoredTable
 if TYPE_CHECKING:
     from sql_source.stores.sql_store import SqlStore
 
-UNTYPED = raw(sa.null()).type
-
 _VALUES_A_QUERY = 2000  # SQL Server takes 2,100 parameters
 _MOST_LOOKUPS = 200_000  # past this, reading the whole table is likely to be quicker
-_FIRST_ROWS, _BATCH_BYTES = 1000, CHUNK_BYTES // 2
+_QUERY = Column("#query", "BIGINT")  # the number of the query that found a row
 # Those that every database compares as DuckDB does, or more loosely.
 _SEARCHABLE = {*types.INTEGERS, *types.MOMENTS, "DECIMAL", "VARCHAR", "UUID", "BLOB"}
 
 
-def lend(store: SqlStore, table: StoredTable, matching: Rows | None = None) -> str:
-    """Copy a table into the workspace: all of it, or at least the rows equal to one of `matching`."""
-    stage = Stage(store)
+@contextmanager
+def lent(
+    store: SqlStore,
+    table: StoredTable,
+    matching: Rows | None = None,
+    columns: Collection[str] | None = None,
+    limit: int | None = None,
+) -> Iterator[str]:
+    """A relation of a table's rows, or at least of those equal to one of `matching`, until the block ends.
+
+    With `columns`, the others are NULL.
+    """
+    wanted = {name.casefold() for name in columns or ()}
+    read = [c for c in table.columns if columns is None or c.name.casefold() in wanted]
+    part = StoredTable(table.name, tuple(read or table.columns[:1]))
+    keys = [column for column in table.pick(matching.columns if matching else ()) if _is_searchable(column)]
+    with closing(Stage(store)) as stage:
+        whole = selection(store, part)
+        queries = [whole if limit is None else whole.first(limit)]
+        if matching and keys:
+            sought, count = stage.table(_numbered(store, keys, matching.relation))
+            queries = queries if count > _MOST_LOOKUPS else _lookups(store, stage.db, whole, keys, sought)
+        _fill(stage, store, whole, queries)
+        rows = stage.name
+        if len(queries) > 1:  # a query may also find the rows of another
+            rows = sets.among(rows, sought, [*(column.name for column in keys), _QUERY.name])
+        rows = carriers.decoded(rows, part.columns)
+        yield rows if part == table else evolve.reshaped(rows, part.schema.columns, table.schema.columns)
+
+
+def selection(store: SqlStore, table: StoredTable) -> Selection:
+    """All of a table, in its carriers."""
+    source = sa.Table(
+        table.name,
+        sa.MetaData(schema=store.schema, quote_schema=True),
+        *(sa.Column(c.name, store.sql_type(c.carrier), quote=True) for c in table.columns),
+        quote=True,
+    )
+    columns = tuple(Column(c.name, c.carrier, "", c.foreign_type or "") for c in table.columns)
+    return Selection(source, TableSchema(table.name, columns))
+
+
+def _fill(stage: Stage, store: SqlStore, whole: Selection, queries: Sequence[Selection]) -> None:
     try:
-        with closing(_chunks(store, table, matching)) as chunks:
+        with closing(_chunks(store, whole, queries)) as chunks:
             for chunk in chunks:
                 stage.add(chunk)
-        stage.finish()
     except TooNarrow:
-        stage.close()
         raise DestinationError(
-            f"{table.name} in {store.location} holds a value that does not fit its column's type. "
+            f"{whole.schema.name} in {store.location} holds a value that does not fit its column's type. "
             "Correct the value, or load the table anew with refresh='drop_data'."
         ) from None
-    except BaseException:
-        stage.close()
-        raise
-    stage.db.close()  # its table stays
-    return carriers.decoded(stage.name, table.columns)
+    if not stage.rows:
+        columns = (*whole.schema.columns, _QUERY)
+        stage.add(Chunk(empty(columns), columns, 0))
+    stage.finish()
 
 
-def clause(store: SqlStore, table: StoredTable) -> sa.TableClause:
-    columns = (sa.column(sa.quoted_name(c.name, True), store.sql_type(c.carrier)) for c in table.columns)
-    schema = sa.quoted_name(store.schema, True) if store.schema else None
-    return sa.table(sa.quoted_name(table.name, True), *columns, schema=schema)
-
-
-def batches(store: SqlStore, query: str) -> Iterator[pa.RecordBatch]:
-    """Of a few megabytes each, going by the first rows."""
-    with store.cursor() as db:
-        first = duck.to_arrow(db, f"FROM ({query}) LIMIT {_FIRST_ROWS}")
-        if len(first) < _FIRST_ROWS and first.nbytes < _BATCH_BYTES:
-            yield from filter(len, first.to_batches())
-            return
-        rows, result = max(_BATCH_BYTES * len(first) // first.nbytes, 1), cast(Any, db.sql(query))
-        # DuckDB 1.5 renamed it.
-        yield from filter(len, (getattr(result, "to_arrow_reader", None) or result.fetch_arrow_reader)(rows))
-
-
-def tuples(store: SqlStore, columns: Sequence[Carried], rows: str) -> Iterator[list[tuple[Any, ...]]]:
-    """Rows as the driver takes them."""
-    with store.cursor() as db:
-        db.execute(f"SELECT {', '.join(map(store.parameter, columns))} FROM {rows}")
-        while found := db.fetchmany(_VALUES_A_QUERY):
-            yield found
-
-
-def _chunks(store: SqlStore, table: StoredTable, matching: Rows | None) -> Generator[Chunk, None, None]:
-    """At least one chunk, from one snapshot."""
-    columns = tuple(Column(c.name, c.carrier, "", c.foreign_type or "") for c in table.columns)
-    whole, reader = Selection(clause(store, table), TableSchema(table.name, columns)), Reader(store.server)
-    has_rows = False
-    with store.server.connect(f"read {table.name}") as connection:
-        for selection, keys in _lookups(store, table, whole, matching):
-            with closing(reader.chunks_on(connection, selection)) as chunks:
+def _chunks(store: SqlStore, whole: Selection, queries: Sequence[Selection]) -> Generator[Chunk, None, None]:
+    """From one snapshot. With several queries, each row has the number of its own."""
+    reader = Reader(store.server)
+    with store.server.connect(f"read {whole.schema.name}") as connection:
+        for number, query in enumerate(queries):
+            with closing(reader.chunks_on(connection, query)) as chunks:
                 for chunk in chunks:
                     if UNFIT in chunk.columns:
                         raise TooNarrow
-                    has_rows = True
-                    yield chunk if keys is None else _among(chunk, keys)
-    if not has_rows:
-        yield Chunk(empty(columns), columns, 0)
+                    if len(chunk.data):
+                        yield _marked(chunk, number) if len(queries) > 1 else chunk
+
+
+def _marked(chunk: Chunk, number: int) -> Chunk:
+    rows = len(chunk.data)
+    numbers = pa.Array.from_buffers(pa.int64(), rows, [None, pa.py_buffer(np.full(rows, number, np.int64))])
+    return Chunk(chunk.data.append_column(_QUERY.name, numbers), (*chunk.columns, _QUERY), 0)
+
+
+def _numbered(store: SqlStore, keys: Sequence[Carried], rows: str) -> str:
+    """The rows' different keys, each with the number of the query that is to seek it."""
+    order, step = duck.names(column.name for column in keys), max(_VALUES_A_QUERY // len(keys), 1)
+    number = f"(row_number() OVER (ORDER BY {order}) - 1) // {step} AS {duck.quote(_QUERY.name)}"
+    return f"(SELECT *, {number} FROM {store.capacity.distinct(keys, rows)})"
 
 
 def _lookups(
-    store: SqlStore, table: StoredTable, whole: Selection, matching: Rows | None
-) -> Iterator[tuple[Selection, pa.Table | None]]:
-    """Queries for a few keys each, with those keys. A query may also find other rows."""
-    columns = list(filter(_is_searchable, table.pick(matching.columns if matching else ())))
-    if not (matching and columns):
-        yield whole, None
-        return
-    wanted = f"(FROM {store.capacity.distinct(columns, matching.relation)} ORDER BY ALL)"
-    with store.cursor() as db:
-        if duck.count(db, wanted) > _MOST_LOOKUPS:
-            yield whole, None
-            return
-        keys = duck.to_arrow(db, f"FROM {wanted}")
-        values = duck.rows(db, f"SELECT {', '.join(map(store.parameter, columns))} FROM {wanted}")
-    step = max(_VALUES_A_QUERY // len(columns), 1)
-    for start in range(0, len(values), step):
-        by_column = map(set, zip(*values[start : start + step], strict=True))
-        conditions = map(_one_of, (whole.column(column.name) for column in columns), by_column)
-        yield whole.where(*conditions), keys.slice(start, step) if len(values) > step else None
+    store: SqlStore, db: duck.Connection, whole: Selection, keys: Sequence[Carried], sought: str
+) -> list[Selection]:
+    """The queries, in the order of their numbers."""
+    lists = ", ".join(f"list({store.parameter(column)})" for column in keys)
+    number, columns = duck.quote(_QUERY.name), [whole.column(column.name) for column in keys]
+    found = duck.rows(db, f"SELECT {lists} FROM {sought} GROUP BY {number} ORDER BY {number}")
+    return [whole.where(*map(_one_of, columns, map(set, values))) for values in found]
 
 
 def _one_of(column: Expression, values: set[Any]) -> Expression:
@@ -125,20 +133,6 @@ def _one_of(column: Expression, values: set[Any]) -> Expression:
         return column.is_(None)
     listed = column.in_(sa.bindparam(None, list(values - {None}), column.type, expanding=True))
     return listed | column.is_(None) if None in values else listed
-
-
-def _among(chunk: Chunk, keys: pa.Table) -> Chunk:
-    """Keep a query's own rows, so that none is lent twice."""
-    names = keys.column_names
-    columns = [*(column for column in chunk.columns if column.name in names), POSITION]
-    numbered = chunk.data.select(names).append_column(
-        POSITION.name, pa.array(range(len(chunk.data)), pa.int64())
-    )
-    with duck.calculator() as db, duck.registered(db, numbered) as rows, duck.registered(db, keys) as wanted:
-        ours, theirs = duck.typed(rows, columns), duck.typed(wanted, columns[:-1])
-        match = f"FROM {ours} t SEMI JOIN {theirs} m ON {duck.same(names, 't', 'm')}"
-        kept = duck.to_arrow(db, f"SELECT {duck.quote(POSITION.name)} {match}")
-    return Chunk(chunk.data.take(kept.column(0)), chunk.columns, 0)
 
 
 def _is_searchable(column: Carried) -> bool:

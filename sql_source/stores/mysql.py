@@ -8,7 +8,7 @@ then gives up on the swap, whoever opens the dataset next finishes it.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import sqlalchemy as sa
@@ -17,7 +17,6 @@ from sql_source.core import duck, types
 from sql_source.core.errors import DestinationError
 from sql_source.core.schema import Column
 from sql_source.load.store import STAGE_PREFIX
-from sql_source.stores import lending
 from sql_source.stores.capacity import ODD_FLOATS, ODD_YEARS, Capacity
 from sql_source.stores.carriers import Carried
 from sql_source.stores.catalog import StoredTable
@@ -45,6 +44,10 @@ _TIED = """
     UNION SELECT table_name FROM information_schema.referential_constraints WHERE constraint_schema = :schema
     UNION SELECT referenced_table_name FROM information_schema.referential_constraints
     WHERE unique_constraint_schema = :schema
+"""
+_CASCADING = """
+    SELECT referenced_table_name FROM information_schema.referential_constraints
+    WHERE unique_constraint_schema = :schema AND delete_rule NOT IN ('RESTRICT', 'NO ACTION')
 """
 _NOT_TRANSACTIONAL = """
     SELECT table_name FROM information_schema.tables JOIN information_schema.engines USING (engine)
@@ -77,6 +80,7 @@ class MySqlWriter(Writer):
         for target, job in targets:
             self.fill(target, job)
         self.record(jobs)
+        store.catalog.count_commit(self.connection)
         if renames:
             self.swap()
 
@@ -95,7 +99,7 @@ class MySqlWriter(Writer):
         """DuckDB spells the rows. LOAD DATA LOCAL is off on many servers, and turns errors into warnings."""
         most = self.run("SELECT @@max_allowed_packet").scalar_one()
         spelled = f"SELECT concat('(', concat_ws(',', {', '.join(map(_literal, columns))}), ')') FROM {rows}"
-        for batch in lending.batches(self.store, spelled):
+        for batch in self.batches(spelled):
             for values in _packed(batch.column(0).to_pylist()):
                 statement = f"INSERT INTO {target} ({self.names(columns)}) VALUES {values}"
                 if len(statement.encode()) + 16 > most:
@@ -112,8 +116,11 @@ class MySqlWriter(Writer):
         self.run(f"CREATE TEMPORARY TABLE {name} ({listed}, KEY ({index})) {self.table_options}")
         return name
 
-    def delete_keys(self, target: str, keys: str, equal: Sequence[Carried], null: Sequence[Carried]) -> None:
-        self.run(f"DELETE t FROM {keys} m JOIN {target} t ON {self.match('t', equal, null)}")
+    def deletion(self, target: str, keys: str, equal: Sequence[Carried], null: Sequence[Carried]) -> str:
+        return f"DELETE t FROM {keys} m JOIN {target} t ON {self.match('t', equal, null)}"
+
+    def cascading(self) -> Iterable[str]:
+        return self.connection.scalars(sa.text(_CASCADING), {"schema": self.store.schema})
 
     def equal(self, column: Carried, left: str, right: str) -> str:
         if column.carrier != "VARCHAR":

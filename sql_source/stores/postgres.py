@@ -17,7 +17,7 @@ from sql_source.core.errors import ConfigError, DestinationError
 from sql_source.core.schema import Column
 from sql_source.load import state
 from sql_source.load.store import STAGE_PREFIX
-from sql_source.stores import carriers, lending, postgres_formats
+from sql_source.stores import carriers, catalog, postgres_formats
 from sql_source.stores.capacity import NUL, Capacity, Lack
 from sql_source.stores.carriers import Carried
 from sql_source.stores.postgres_formats import Format
@@ -28,7 +28,6 @@ from sql_source.stores.writer import Job, Writer
 _MANY_ROWS = 200_000
 _STREAMS = 3
 _PART_BYTES = 2**18
-_OURS = "_sql_source_"
 _ITEMS = {
     **{
         name: name
@@ -51,13 +50,17 @@ _CAPACITY = Capacity(
     lacks={"VARCHAR": NUL, "VARCHAR[]": Lack(NUL.words, "contains(array_to_string({0}, ''), chr(0))")},
     lossy=r"^CHAR\b|^TIME\w*\([0-5]\)|^INTERVAL.|^JSONB|\]$",
 )
+_CASCADING = """
+    SELECT relname FROM pg_constraint JOIN pg_class t ON t.oid = confrelid
+    JOIN pg_namespace s ON s.oid = relnamespace WHERE nspname = :schema AND confdeltype IN ('c', 'n', 'd')
+"""
 
 
 class PostgresWriter(Writer):
     def build(self, target: str, job: Job) -> None:
         """One COPY keeps one of the server's cores busy, so several fill a large new table, aside."""
         store, (write, *others) = self.store, job.edit.writes
-        is_plain = not (job.kept or others or job.new.name.startswith(_OURS))
+        is_plain = not (job.kept or others or job.new.name.startswith(catalog.OURS))
         with store.cursor() as db:
             is_large = is_plain and write.insert and duck.count(db, write.insert.relation) >= _MANY_ROWS
         if not (is_large and write.insert):
@@ -86,17 +89,18 @@ class PostgresWriter(Writer):
 
     def checked(self, table: str, columns: Sequence[Carried], rows: str) -> str:
         texts = [duck.quote(column.name) for column in columns if column.type == "VARCHAR"]
-        if texts and table.startswith(_OURS):  # a message may quote a NUL, and must be recorded
+        if texts and table.startswith(catalog.OURS):  # a message may quote a NUL, and must be recorded
             spelled = ", ".join(rf"replace({name}, chr(0), '\0') AS {name}" for name in texts)
             rows = f"(SELECT * REPLACE ({spelled}) FROM {rows})"
         return super().checked(table, columns, rows)
 
-    def delete_keys(self, target: str, keys: str, equal: Sequence[Carried], null: Sequence[Carried]) -> None:
-        self.analyze(keys)
-        super().delete_keys(target, keys, equal, null)
-
     def equal(self, column: Carried, left: str, right: str) -> str:
+        if column.carrier == "VARCHAR" and column.foreign_type is not None:  # its collation may ignore case
+            return f'{left} = {right} AND {left} = {right} COLLATE "C"'
         return f"{left}::text = {right}::text" if column.carrier == "JSON" else f"{left} = {right}"
+
+    def cascading(self) -> Iterable[str]:
+        return self.connection.scalars(sa.text(_CASCADING), {"schema": self.store.schema})
 
     def index_parts(self, key: Sequence[Carried]) -> dict[str, str]:
         return super().index_parts([column for column in key if column.carrier != "JSON"])
@@ -124,7 +128,7 @@ class PostgresWriter(Writer):
 
     def _ahead(self, columns: Sequence[Carried], form: Format, rows: str) -> Generator[pa.Buffer, None, None]:
         """Blocks of whole rows, which a thread writes a little ahead."""
-        batches = lending.batches(self.store, f"SELECT {', '.join(map(form.select, columns))} FROM {rows}")
+        batches = self.batches(f"SELECT {', '.join(map(form.select, columns))} FROM {rows}")
         return threads.prefetched((form.write(batch, columns) for batch in batches), lambda: None)
 
     def _copy(

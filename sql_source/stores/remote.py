@@ -15,6 +15,7 @@ from sql_source.core.config import Config
 from sql_source.core.errors import ConfigError, SqlSourceError
 from sql_source.core.file_lock import locked
 from sql_source.core.schema import TableSchema
+from sql_source.load import sets
 from sql_source.load.stage import Stage
 from sql_source.load.store import Guard, Rows, Store, Write
 from sql_source.load.workspace import MemoryBudget
@@ -31,7 +32,6 @@ class RemoteStore(Store):
     def __init__(self, location: str, config: Config, write: bool) -> None:
         self.location = location
         self._mutex = threading.RLock()
-        self._lent: dict[tuple[str, ...], str] = {}
         self._tables: dict[str, TableSchema] | None = None
         self._drafts: set[Draft] = set()
         _remove_abandoned_workspaces()
@@ -55,7 +55,7 @@ class RemoteStore(Store):
 
     @abstractmethod
     def _lend(self, table: str, matching: Rows | None) -> str:
-        """A relation with all of a table's rows, or at least those equal to one of `matching`."""
+        """Like `relation`, but other rows may come too."""
 
     @abstractmethod
     def _commit(self, writes: Sequence[Write], guard: Guard) -> Mapping[str, TableSchema]:
@@ -70,16 +70,8 @@ class RemoteStore(Store):
     def relation(self, table: str, matching: Rows | None = None) -> str:
         with self._mutex:
             self.tables()
-            key: tuple[str, ...] = (table.lower(),)
-            if matching and key not in self._lent:
-                key += (matching.relation, *matching.columns)
-            if key not in self._lent:
-                self._lent[key] = self._lend(table.lower(), matching)
-            rows = self._lent[key]
-        if matching is None:
-            return rows
-        match = duck.same(matching.columns, "t", "m")
-        return f"(SELECT t.* FROM {rows} t SEMI JOIN {matching.relation} m ON {match})"
+            rows = self._lend(table.lower(), matching)
+        return sets.among(rows, matching.relation, matching.columns) if matching else rows
 
     def commit(self, writes: Sequence[Write], guard: Guard) -> None:
         with self._mutex:
@@ -90,7 +82,6 @@ class RemoteStore(Store):
                 self._forget()
                 raise
             self._tables = {name: table for name, table in {**before, **written}.items() if table.columns}
-            self._lent = {key: rows for key, rows in self._lent.items() if key[0] not in written}
 
     def sink(self, stage: Stage, cleanup: ExitStack) -> Draft:
         self._drafts.add(draft := Draft(stage, self.folder, self.compression))
@@ -116,7 +107,7 @@ class RemoteStore(Store):
         return None
 
     def _forget(self) -> None:
-        self._tables, self._lent = None, {}
+        self._tables = None
 
 
 def _remove_abandoned_workspaces() -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from sql_source.core.errors import ConfigError
-from sql_source.stores import catalog, lending
+from sql_source.stores import catalog
 from sql_source.stores.capacity import Capacity, Lack
 from sql_source.stores.carriers import Carried
 from sql_source.stores.catalog import StoredTable
@@ -23,19 +23,29 @@ _CAPACITY = Capacity(
     lacks={"DOUBLE": Lack("NaN or -0.0", "isnan({0}) OR ({0} = 0 AND signbit({0}))")},
     lossy=r"^(?!.*(INT|CHAR|CLOB|TEXT|BLOB|REAL|FLOA|DOUB))",  # any other turns '1.50' into 1.5
 )
+_CASCADING = """
+    SELECT k."table" FROM pragma_foreign_keys p, sqlite_master t, pragma_foreign_key_list(t.name) k
+    WHERE p.foreign_keys AND t.type = 'table' AND k.on_delete NOT IN ('RESTRICT', 'NO ACTION')
+"""
 
 
 class SqliteWriter(Writer):
     def insert(self, target: str, columns: Sequence[Carried], rows: str) -> None:
         statement = f"INSERT INTO {target} ({self.names(columns)}) VALUES ({', '.join('?' * len(columns))})"
-        for batch in lending.tuples(self.store, columns, rows):
+        for batch in self.tuples(columns, rows):
             self.connection.exec_driver_sql(statement, batch)
 
-    def delete_keys(self, target: str, keys: str, equal: Sequence[Carried], null: Sequence[Carried]) -> None:
-        """EXISTS would scan the table."""
-        conditions = [f"({self.names(equal)}) IN (SELECT {self.names(equal)} FROM {keys})"] if equal else []
+    def deletion(self, target: str, keys: str, equal: Sequence[Carried], null: Sequence[Carried]) -> str:
+        """EXISTS would scan the table. In someone else's, a collation such as NOCASE may match too much."""
+        sides = [self.names(equal)] if equal else []
+        if any(column.foreign_type is not None for column in equal):
+            sides.append(", ".join(f"{self.store.quote(column.name)} COLLATE BINARY" for column in equal))
+        conditions = [f"({side}) IN (SELECT {self.names(equal)} FROM {keys})" for side in sides]
         conditions += [f"{self.store.quote(column.name)} IS NULL" for column in null]
-        self.run(f"DELETE FROM {target} WHERE {' AND '.join(conditions)}")
+        return f"DELETE FROM {target} WHERE {' AND '.join(conditions)}"
+
+    def cascading(self) -> Iterable[str]:
+        return self.run(_CASCADING).scalars()
 
 
 class SqliteStore(SqlStore):
@@ -47,6 +57,9 @@ class SqliteStore(SqlStore):
             with suppress(OSError):  # connecting will say so
                 self._file.parent.mkdir(parents=True, exist_ok=True)
         super()._open(write)
+
+    def _commits(self) -> int:
+        return super()._commits() if self._file.exists() else 0  # connecting would create it
 
     def _describe(self) -> dict[str, StoredTable]:
         if not self._file.exists():

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
 import sqlalchemy as sa
 
 from sql_source.core import duck
+from sql_source.core.chunk import CHUNK_BYTES
+from sql_source.core.errors import DestinationError
+from sql_source.stores import catalog
 from sql_source.stores.carriers import Carried
 from sql_source.stores.catalog import StoredTable
 from sql_source.stores.edits import Edit
@@ -18,6 +23,9 @@ from sql_source.stores.server import run
 
 if TYPE_CHECKING:
     from sql_source.stores.sql_store import SqlStore
+
+_FIRST_ROWS, _BATCH_BYTES = 1000, CHUNK_BYTES // 2
+_VALUES_AT_ONCE = 20_000  # as Python objects
 
 
 @dataclass(frozen=True)
@@ -72,40 +80,59 @@ class Writer(ABC):
             self.run(f"ALTER TABLE {target} ADD {self.definition(column)}")
 
     def fill(self, target: str, job: Job) -> None:
+        deleted = 0
         if job.edit.replace and job.kept:
-            self.run(f"DELETE FROM {target}")  # unlike TRUNCATE, it leaves readers the old rows
+            deleted = self.run(f"DELETE FROM {target}").rowcount  # unlike TRUNCATE, it spares readers
         for write in job.edit.writes:
             if write.delete:
-                self.delete(target, job.new.pick(write.delete.columns), write.delete.relation)
+                deleted += self.delete(target, job.new.pick(write.delete.columns), write.delete.relation)
             if write.insert:
                 columns = job.new.pick(write.insert.columns)
                 self.insert(target, columns, self.checked(job.new.name, columns, write.insert.relation))
+        name = job.new.name
+        if deleted and not name.startswith(catalog.OURS) and name.lower() in self._cascading:
+            raise DestinationError(
+                f"This load deletes rows of {name}, if only to write them anew, and a foreign key would then "
+                "delete or change the rows that refer to them. Drop that key, or its ON DELETE action."
+            )
+
+    @abstractmethod
+    def cascading(self) -> Iterable[str]:
+        """The tables to which a foreign key with ON DELETE CASCADE, SET NULL or SET DEFAULT refers."""
+
+    @cached_property
+    def _cascading(self) -> set[str]:
+        return set(map(str.lower, self.cascading()))
 
     def checked(self, table: str, columns: Sequence[Carried], rows: str) -> str:
         with self.store.cursor() as db:
             return self.store.capacity.checked(db, table, columns, rows)
 
-    def delete(self, target: str, columns: Sequence[Carried], rows: str) -> None:
-        """One statement for each pattern of NULLs, since only a plain `=` can use an index."""
+    def delete(self, target: str, columns: Sequence[Carried], rows: str) -> int:
+        """Returns their count. One statement for each pattern of NULLs, since only `=` can use an index."""
         rows = self.store.capacity.distinct(columns, rows)
         nulls = f"[{', '.join(f'{duck.quote(column.name)} IS NULL' for column in columns)}]"
         with self.store.cursor() as db:
             patterns = duck.rows(db, f"SELECT DISTINCT {nulls} FROM {rows}")
+        deleted = 0
         for (pattern,) in patterns:
             null = [column for column, is_null in zip(columns, pattern, strict=True) if is_null]
             keys = self.create_keys(columns)
             self.insert(keys, columns, f"(FROM {rows} WHERE {nulls} = {pattern})")
-            self.delete_keys(target, keys, [column for column in columns if column not in null], null)
+            self.analyze(keys)
+            equal = [column for column in columns if column not in null]
+            deleted += self.run(self.deletion(target, keys, equal, null)).rowcount
             self.run(f"{self.drop_keys} {keys}")
+        return deleted
 
     def create_keys(self, columns: Sequence[Carried]) -> str:
         self.create(name := self.store.quote(self.store.scratch()), columns, "TEMPORARY TABLE")
         return name
 
-    def delete_keys(self, target: str, keys: str, equal: Sequence[Carried], null: Sequence[Carried]) -> None:
-        """Delete the rows that equal one of `keys` in some columns, and are NULL in the others."""
+    def deletion(self, target: str, keys: str, equal: Sequence[Carried], null: Sequence[Carried]) -> str:
+        """Of the rows that equal one of `keys` in some columns, and are NULL in the others."""
         match = self.match(target, equal, null)
-        self.run(f"DELETE FROM {target} WHERE EXISTS (SELECT 1 FROM {keys} m WHERE {match})")
+        return f"DELETE FROM {target} WHERE EXISTS (SELECT 1 FROM {keys} m WHERE {match})"
 
     def match(self, target: str, equal: Sequence[Carried], null: Sequence[Carried]) -> str:
         quote = self.store.quote
@@ -144,6 +171,26 @@ class Writer(ABC):
 
     def definition(self, column: Carried) -> str:
         return f"{self.store.quote(column.name)} {self.store.capacity.spell(column.carrier)}"
+
+    def batches(self, query: str) -> Iterator[pa.RecordBatch]:
+        """A workspace query's rows, a few megabytes at a time if they are like the first ones."""
+        with self.store.cursor() as db:
+            first = duck.to_arrow(db, f"FROM ({query}) LIMIT {_FIRST_ROWS}")
+            if len(first) < _FIRST_ROWS and first.nbytes < _BATCH_BYTES:
+                yield from filter(len, first.to_batches())
+                return
+            result: Any = db.sql(query)
+            stream = (
+                getattr(result, "to_arrow_reader", None) or result.fetch_arrow_reader
+            )  # before DuckDB 1.5
+            yield from filter(len, stream(max(_BATCH_BYTES * len(first) // first.nbytes, 1)))
+
+    def tuples(self, columns: Sequence[Carried], rows: str) -> Iterator[list[tuple[Any, ...]]]:
+        """Rows as the driver takes them."""
+        with self.store.cursor() as db:
+            db.execute(f"SELECT {', '.join(map(self.store.parameter, columns))} FROM {rows}")
+            while found := db.fetchmany(max(_VALUES_AT_ONCE // len(columns), 1)):
+                yield found
 
     def names(self, columns: Sequence[Carried]) -> str:
         return ", ".join(self.store.quote(column.name) for column in columns)

@@ -102,6 +102,51 @@ def test_table_checks_see_the_held_rows_and_a_failure_is_recorded(target, source
     assert loaded(target.run(orders(source).expect_table_row_count_to_equal(3))) == 1
 
 
+def test_verdicts_on_an_increment_are_those_of_the_whole_table(target, sqlite):
+    def verdicts(into):
+        table = orders(sqlite)
+        for check, arguments in CHECKS:
+            getattr(table, check)(**arguments, on_fail="warn", result_format="SUMMARY")
+        results = into.run(table).tables["orders"].validation.results
+        return [(result.success, result.error, result.finding, result.result) for result in results]
+
+    names = "abcdefghijk"
+    sqlite.run(
+        f"CREATE TABLE orders (id INTEGER PRIMARY KEY, at DATE, {', '.join(f'{n} INTEGER' for n in names)})",
+        *(
+            f"INSERT INTO orders VALUES ({n}, '202{n}-01-01'{f', {n * n % 7}' * len(names)})"
+            for n in range(6)
+        ),
+    )
+    both = [target.pipeline(), dlt.pipeline("twin", dlt.destinations.duckdb("twin.duckdb"), target.dataset)]
+    for pipeline in both:
+        pipeline.run(orders(sqlite))
+    sqlite.run(
+        "UPDATE orders SET at = '2025-02-01', a = 4 WHERE id = 1",
+        f"INSERT INTO orders VALUES (9, '2025-03-01'{', 2' * len(names)})",
+    )
+    for _ in ("changed", "idle"):
+        ours, theirs = map(verdicts, both)
+        assert ours == theirs
+        assert [error for _, error, *_ in ours if error] == []
+
+
+# Each reads columns of its own, so that none is fetched for another's sake.
+CHECKS = [
+    ("expect_column_values_to_be_unique", {"column": "a"}),
+    ("expect_compound_columns_to_be_unique", {"column_list": ["b", "C"]}),
+    ("expect_column_mean_to_be_between", {"column": "d", "min_value": 0, "row_condition": "e > 1"}),
+    ("expect_column_value_z_scores_to_be_less_than", {"column": "f", "threshold": 0, "double_sided": False}),
+    ("expect_column_values_to_not_be_outliers", {"column": "g", "multiplier": 0}),
+    ("expect_column_values_to_be_increasing", {"column": "h"}),
+    ("expect_column_median_to_be_between", {"column": "i", "min_value": 0}),
+    ("expect_column_sum_to_be_between", {"column": "j", "min_value": 0, "scope": "load"}),
+    ("expect_column_values_to_be_between", {"column": "k", "max_value": 1}),
+    ("expect_table_row_count_to_equal", {"value": 6}),
+    ("expect_table_column_count_to_equal", {"value": 13}),
+]
+
+
 def test_columns_are_added_widened_and_retired(target, source):
     target.run(orders(source))
     source.run("ALTER TABLE orders ADD COLUMN note TEXT", "UPDATE orders SET note = 'x' WHERE id = 2")

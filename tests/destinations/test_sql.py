@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import os
 import subprocess
 import sys
@@ -16,7 +17,7 @@ import sql_source as dlt
 from sql_source.core import duck
 from sql_source.core.schema import Column, TableSchema
 from sql_source.load.store import Guard, Rows, Write
-from sql_source.stores import carriers, lending, postgres_formats
+from sql_source.stores import carriers, lending, postgres_formats, writer
 from sql_source.stores import postgres as postgres_store
 from sql_source.stores.carriers import Carried
 from sql_source.stores.postgres import PostgresStore
@@ -33,22 +34,56 @@ def indexed(target):
     return [index["column_names"] for index in found]
 
 
+@pytest.fixture
+def lent(monkeypatch):
+    """For each read of a user's table in the destination: its name, the columns and the rows."""
+    reads, chunks = [], lending._chunks
+
+    def spy(store, whole, queries):
+        found = list(chunks(store, whole, queries))
+        if not whole.schema.name.startswith("_sql_source_"):
+            reads.append((whole.schema.name, whole.schema.names, sum(len(chunk.data) for chunk in found)))
+        yield from found
+
+    monkeypatch.setattr(lending, "_chunks", spy)
+    return reads
+
+
+ONE_ROW = ("orders", ["id", "total", "at"], 1)
+
+
 @ours
-def test_a_small_merge_reads_few_rows_through_an_index(target, source, monkeypatch):
+def test_a_small_merge_reads_few_rows_through_an_index(target, source, lent):
     source.run("UPDATE orders SET at = '2020-01-01 00:00:00' WHERE id = 1")
     target.run(orders(source))
     source.run("UPDATE orders SET total = 21 WHERE id = 2")
-    lent, chunks = [], lending._chunks
-
-    def spy(store, table, matching):
-        for chunk in chunks(store, table, matching):
-            lent.extend(chunk.data["id"].to_pylist() if table.name == "orders" else ())
-            yield chunk
-
-    monkeypatch.setattr(lending, "_chunks", spy)
-    target.run(orders(source))
-    assert lent == [2]
+    target.run(orders(source).expect_column_values_to_be_between("total", 0).expect_column_to_exist("at"))
+    assert lent == [ONE_ROW]
     assert indexed(target) == [["id"]]
+
+
+@only("sqlite")
+def test_checks_read_back_only_their_columns_and_nothing_for_a_verdict_that_stands(target, source, lent):
+    source.run("UPDATE orders SET at = '2020-01-01 00:00:00' WHERE id = 1")
+    target.run(orders(source))
+    for _ in range(2):
+        target.run(orders(source).expect_column_sum_to_be_between("total", 30, 30))
+    assert lent == [ONE_ROW, ("orders", ["id", "total"], 2), ONE_ROW]
+    lent.clear()
+    source.run("CREATE TABLE other AS SELECT 20 AS n")
+    target.run(
+        dlt.sql_table(source.url, table="other").expect_column_values_to_exist_in("n", "orders", "TOTAL")
+    )
+    assert lent == [("orders", ["total"], 2)]
+
+
+@only("sqlite", "postgres", "mysql", "stranger")
+def test_a_count_and_a_head_do_not_fetch_the_table(target, source, lent):
+    target.run(orders(source))
+    dataset = target.pipeline().dataset()
+    assert dataset.row_counts().fetchall() == [("orders", 2)]
+    assert dataset.orders.fetchone() == (1, 10, dt.datetime(2024, 1, 1, 10))
+    assert lent == [ONE_ROW]
 
 
 @only("sqlite")
@@ -73,6 +108,44 @@ def test_a_table_of_someone_elses_is_merged_into_but_not_replaced_or_rounded(tar
     for row, message in [({"note": "new  "}, "over 3 characters"), ({"total": 0.5}, "must be widened")]:
         with pytest.raises(dlt.DestinationError, match=message):
             target.run([{"id": 5, **row}], table_name="orders", write_disposition="append")
+
+
+@ours
+def test_a_merge_into_a_column_that_ignores_case_deletes_only_its_own_key(target):
+    collation = {"postgres": "loose", "mysql": "utf8mb4_general_ci", "sqlite": "NOCASE"}[target.kind]
+    if target.kind == "postgres":
+        target.sql(
+            "CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"
+        )
+    target.sql(
+        f"CREATE TABLE {{orders}} (id VARCHAR(9) COLLATE {collation}, n BIGINT, total BIGINT)",
+        "INSERT INTO {orders} VALUES ('a', 1, 1), ('A', 1, 2), ('b', 1, 3), ('B', 1, 4)",
+    )
+    for id_, key in (("a", ["id"]), ("b", ["id", "n"])):
+        row = {"id": id_, "n": 1, "total": 0}
+        target.run([row], table_name="orders", write_disposition="merge", primary_key=key)
+    assert target.rows(TOTALS) == [("A", 2), ("B", 4), ("a", 0), ("b", 0)]
+
+
+@only("postgres", "mysql", "sqlite", "stranger")
+@pytest.mark.parametrize("action", ["CASCADE", "SET NULL"])
+def test_a_foreign_key_cannot_take_other_rows_along_with_a_merged_one(target, source, action):
+    options = {}
+    if target.kind == "sqlite":
+        engine = sa.create_engine("sqlite:///out.sqlite", poolclass=sa.NullPool)
+        sa.event.listen(engine, "connect", lambda driver, _: driver.execute("PRAGMA foreign_keys = ON"))
+        options = {"destination": dlt.destinations.sqlite(engine)}
+    target.sql(
+        "CREATE TABLE {orders} (id BIGINT PRIMARY KEY, total BIGINT)",
+        f"CREATE TABLE {{other}} (n BIGINT, FOREIGN KEY (n) REFERENCES {{orders}} (id) ON DELETE {action})",
+    )
+    merged = orders(source, None, write_disposition="merge", excluded_columns=["at"])
+    target.pipeline(**options).run(merged)
+    target.sql("INSERT INTO {other} VALUES (2)")
+    source.run("UPDATE orders SET total = 21 WHERE id = 2")
+    with pytest.raises(dlt.DestinationError, match="ON DELETE"):
+        target.pipeline(**options).run(merged)
+    assert target.rows("SELECT n, total FROM other JOIN orders ON n = id") == [(2, 20)]
 
 
 @only("postgres", "mysql")
@@ -103,7 +176,7 @@ def test_a_replace_keeps_the_views_on_a_table(target, source):
 @only("postgres")
 def test_a_table_that_several_streams_fill_is_whole_or_absent(target, monkeypatch):
     monkeypatch.setattr(postgres_store, "_MANY_ROWS", 10)
-    monkeypatch.setattr(lending, "_BATCH_BYTES", 1000)
+    monkeypatch.setattr(writer, "_BATCH_BYTES", 1000)
     rows = [{"n": n, "j": "1"} for n in range(5000)]
     with pytest.raises(dlt.DestinationError, match=r"NUL in text, which t\.j has in 1 of"):
         target.run([*rows[:4000], {"n": -1, "j": "\0"}, *rows[4000:]], table_name="t")

@@ -19,6 +19,8 @@ from sql_source.core.schema import TableSchema
 
 _MOST_COLUMNS = 50
 _MOST_CHECKS = 200
+# SQL that reads columns without naming them.
+_ANY_COLUMN = re.compile(r"\*|#\d|\bcolumns\s*\(", re.IGNORECASE)
 
 
 def in_groups(subject: Subject, checks: Sequence[Check]) -> Iterator[tuple[Subject, list[Check]]]:
@@ -47,8 +49,13 @@ def columns_read(check: Check, schema: TableSchema, result_format: str | dict[st
     if kind == "expect_column_to_exist":
         return set()
     sql = " ".join(str(kwargs[name]) for name in ("row_condition", "condition") if name in kwargs)
-    is_open = not is_built_in(kind) or any(name.endswith("query") for name in kwargs) or "*" in sql
-    if is_open or schema.name in check.rule.tables or form.get("include_unexpected_rows"):
+    is_open = not is_built_in(kind) or any(name.endswith("query") for name in kwargs)
+    if (
+        is_open
+        or _ANY_COLUMN.search(sql)
+        or schema.name in check.rule.tables
+        or form.get("include_unexpected_rows")
+    ):
         return set(schema.names)
     words = _words(sql)
     found = {c.name for c in schema.columns if _mentions(words, c.name, c.source_name)} if sql else set()

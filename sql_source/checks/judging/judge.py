@@ -206,7 +206,7 @@ class _Trial:
 
     def reuse(self, check: Check) -> bool:
         """Take the last run's verdict on the table, if neither the table nor the check has changed."""
-        saved = None if self.subject.changed else self.recall("verdicts", _fingerprint(check))
+        saved = None if self.subject.changed else self.recall("verdicts", fingerprint(check))
         if saved:
             self.results[check.name] = check.result(*saved)
             if history := self.recall("metrics", check.name):
@@ -226,10 +226,10 @@ class _Trial:
             return
         saved = [result.success, result.finding, jsonable(result.result), result.action]
         if len(json.dumps(saved)) <= _REUSABLE_SIZE:
-            self.memory["verdicts"][_fingerprint(check)] = saved
+            self.memory["verdicts"][fingerprint(check)] = saved
 
 
-def _fingerprint(check: Check) -> str:
+def fingerprint(check: Check) -> str:
     text = json.dumps(check.expectation.to_json_dict(), sort_keys=True)
     return f"{check.name} {zlib.crc32(text.encode()):08x}"
 

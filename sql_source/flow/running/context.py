@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,5 +33,6 @@ class Context:
     progress: Progress
     spell: naming.Convention
     folder: Path  # the pipeline's own, on this machine
-    other_table: Callable[[str], str] = str  # a table's name -> its rows, as they will stand
+    # A table's name, and the columns to be read if not all -> its rows, as they will stand.
+    other_table: Callable[[str, Collection[str] | None], str] = lambda name, read: name
     stopping: threading.Event = field(default_factory=threading.Event)

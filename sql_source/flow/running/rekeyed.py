@@ -44,7 +44,7 @@ def drop_old_spellings(change: Change, look_up: KeyLookUp) -> None:
     key = change.plan.key
     if not change.stage.rows or change.replaces or change.rows_removed or {*key} & {*change.plan.altered}:
         return
-    if old := _old_spellings(change, change.current(), look_up):
+    if old := _old_spellings(change, change.current(read=key), look_up):
         change.remove(old)
     if (entries := change.quarantine.entries()) and (old := _old_spellings(change, entries, look_up)):
         change.quarantine.clear(sets.among(entries, old, key))

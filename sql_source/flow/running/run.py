@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from typing import Literal
@@ -137,13 +137,17 @@ class Run:
                 *_, again = self._steps(load.name, load.resource)
                 self._wait(again)
 
-    def _other_table(self, name: str) -> str:
+    def _other_table(self, name: str, read: Collection[str] | None) -> str:
         for spelled in (name, self.context.spell(name)):
             if (load := self._waiting.get(spelled)) and load.change and spelled not in self.errors:
-                return load.change.standing()
+                return load.change.standing(read)
             if table := self.store.tables().get(spelled.lower()):
-                rows = self.store.relation(table.name)
                 closed = self.states.get(table.name, TableState()).validity[1:]
+                rows = (
+                    self.store.relation(table.name)
+                    if read is None
+                    else self.store.projection(table.name, {*read, *closed})
+                )
                 return f"(FROM {rows} WHERE {quote(*closed)} IS NULL)" if closed else rows
         raise unknown("table", name, [table.name for table in self.store.tables().values()], "the dataset")
 

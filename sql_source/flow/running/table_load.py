@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from sql_source.checks import Subject, Suite, judge
+from sql_source.checks import Subject, Suite, held_columns, judge, other_columns
 from sql_source.core import naming
 from sql_source.core.errors import CheckFailed, ConfigError, SourceError
 from sql_source.core.info import TableInfo, count
@@ -34,6 +34,9 @@ from sql_source.load.state import TableState
 from sql_source.load.store import Write
 
 Staged = Callable[[], tuple[Intake, Change]]  # completes the stage of rows that have been read
+
+# Held rows that no check needs. One that read them after all would fail, and not judge a part of the table.
+_UNREAD = '"the held rows, which were not fetched"'
 
 
 class TableLoad:
@@ -79,8 +82,9 @@ class TableLoad:
 
     def request(self) -> Request:
         context, suite, known = self.context, self.resource.suite, self._known
-        # A table that was dropped or emptied by hand is read again.
-        progress = known.progress if known.progress and not self._is_empty() else {}
+        # A table that was dropped or emptied by hand is read again. With no marks, it is anyway.
+        has_marks = known.progress.keys() - {"identity", "extents"}
+        progress = known.progress if self.existing and not (has_marks and self._is_empty()) else {}
         names = ColumnNames(context.spell, known.names)
         screen = EarlyScreen(self.name, suite, names) if suite.expectations and not progress else None
         executor = context.options.executor
@@ -121,7 +125,7 @@ class TableLoad:
             stage.db,
             change.schema,
             stage.name,
-            change.held(is_needed=bool(suite.expectations)),
+            None if change.replaces else _UNREAD,
             stage.rows,
             has_rowid=stage.is_table,
             aside=aside.name if aside else "",
@@ -130,7 +134,7 @@ class TableLoad:
             complete=intake.is_complete,
             replace=change.plan.disposition == "replace",
             order=tuple(change.plan.order),
-            other_table=self.context.other_table,
+            other_table=lambda name: self.context.other_table(name, other_columns(suite, name)),
             other_source=self._other_source,
             memory=self._known.checks,
             changed=bool(stage.rows or change.rows_removed or change.warnings or change.replaces),
@@ -138,6 +142,8 @@ class TableLoad:
             label=self.context.store.label(self.name),
             chunk_size=self.resource.hints.chunk_size,
         )
+        if not change.replaces and (read := held_columns(suite, subject)) is not None:
+            subject = replace(subject, held=change.held(read))
         verdict = judge(suite, subject, self.resource.hooks)
         info.validation = verdict.validation
         info.warnings += change.warnings + verdict.warnings
