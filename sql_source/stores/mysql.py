@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import cached_property
 
 import sqlalchemy as sa
 
-from sql_source.core import duck, types
+from sql_source.core import duck, threads, types
 from sql_source.core.errors import DestinationError
 from sql_source.core.schema import Column
 from sql_source.load.store import STAGE_PREFIX
@@ -97,17 +98,12 @@ class MySqlWriter(Writer):
 
     def insert(self, target: str, columns: Sequence[Carried], rows: str) -> None:
         """DuckDB spells the rows. LOAD DATA LOCAL is off on many servers, and turns errors into warnings."""
-        most = self.run("SELECT @@max_allowed_packet").scalar_one()
+        start = f"INSERT INTO {target} ({self.names(columns)}) VALUES "
         spelled = f"SELECT concat('(', concat_ws(',', {', '.join(map(_literal, columns))}), ')') FROM {rows}"
-        for batch in self.batches(spelled):
-            for values in _packed(batch.column(0).to_pylist()):
-                statement = f"INSERT INTO {target} ({self.names(columns)}) VALUES {values}"
-                if len(statement.encode()) + 16 > most:
-                    raise DestinationError(
-                        f"A row is larger than the {most:,} bytes that {self.store.location} takes. "
-                        "Raise the server's max_allowed_packet."
-                    )
-                self.run(statement)
+        with closing(threads.prefetched(self.batches(spelled), lambda: None)) as batches:
+            for batch in batches:
+                for values in _packed(batch.column(0).to_pylist()):
+                    self.run(self._within_packet(start + values))
 
     def create_keys(self, columns: Sequence[Carried]) -> str:
         """Without an index here, a planner that takes a fresh table for empty compares every pair."""
@@ -133,6 +129,18 @@ class MySqlWriter(Writer):
         return {
             c.name: self.store.quote(c.name) + prefix * (c.carrier in ("VARCHAR", "BLOB")) for c in key[:16]
         }
+
+    @cached_property
+    def _packet_bytes(self) -> int:
+        return int(self.run("SELECT @@max_allowed_packet").scalar_one())
+
+    def _within_packet(self, statement: str) -> str:
+        if len(statement.encode()) + 16 > self._packet_bytes:
+            raise DestinationError(
+                f"A row is larger than the {self._packet_bytes:,} bytes that {self.store.location} takes. "
+                "Raise the server's max_allowed_packet."
+            )
+        return statement
 
     def _prepare(self, target: str, job: Job) -> None:
         old = self.store.label(job.new.name)

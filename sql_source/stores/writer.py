@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -172,7 +172,7 @@ class Writer(ABC):
     def definition(self, column: Carried) -> str:
         return f"{self.store.quote(column.name)} {self.store.capacity.spell(column.carrier)}"
 
-    def batches(self, query: str) -> Iterator[pa.RecordBatch]:
+    def batches(self, query: str) -> Generator[pa.RecordBatch, None, None]:
         """A workspace query's rows, a few megabytes at a time if they are like the first ones."""
         with self.store.cursor() as db:
             first = duck.to_arrow(db, f"FROM ({query}) LIMIT {_FIRST_ROWS}")
