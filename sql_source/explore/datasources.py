@@ -53,10 +53,6 @@ class Datasource(Generic[A]):
     def get_asset_names(self) -> list[str]:
         return sorted({name for source in self._family() for name in source.asset_definitions()})
 
-    def get_available_data_asset_names(self) -> dict[str, list[str]]:
-        """The names under each connector."""
-        return {name: source.get_asset_names() for name, source in self.connectors.items()}
-
     def get_asset(self, asset_name: str) -> A:
         for source in self._family():
             defined = source._definition["assets"]

@@ -54,10 +54,6 @@ class Validator(Expectations[CheckResult]):
         name = self.active_batch.id if self.active_batch else self._view.schema.name
         return f"Validator of {name}, with the columns {', '.join(self.columns())}\n{self.expectation_suite}"
 
-    @property
-    def expectation_suite_name(self) -> str:
-        return self.expectation_suite.name
-
     def _expect(self, expectation: Expectation) -> CheckResult:
         suite = Suite(self.expectation_suite.name, [expectation])
         (result,) = self._judge(suite, "BASIC", more_to_come=True).results

@@ -166,3 +166,21 @@ def test_several_files_share_types_that_hold_them_all():
 def test_what_cannot_be_read_is_explained(content, options, message):
     with pytest.raises(SourceError, match=rf"Could not read t\..*{message}"):
         read(content, **options)
+
+
+@pytest.mark.parametrize(
+    ("usual", "last", "type_"),
+    [
+        ("7", "8", "BIGINT"),
+        ("7", "7.5", "DOUBLE"),
+        ("7", "007", "VARCHAR"),
+        ("7.5", "9007199254740993", "VARCHAR"),
+        ("", "7", "BIGINT"),
+        ("2025-01-31", "2025-02-30", "VARCHAR"),
+        ("2025-01-31", "2025-01-31 10:00:00", "TIMESTAMP"),
+        ("2025-01-31 10:00:00", "2025-01-31 25:00:00", "VARCHAR"),
+    ],
+)
+def test_the_last_row_has_a_say_in_the_type(tmp_path, usual, last, type_):
+    (tmp_path / "long.csv").write_text("a,b\n" + f"x,{usual}\n" * 3000 + f"x,{last}\n")
+    assert FileSet.at(tmp_path / "long.csv").schema.column("b").type == type_

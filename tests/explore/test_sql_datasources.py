@@ -54,7 +54,7 @@ def test_test_then_add_then_get(context, db, capsys):
 
     context.add_datasource(**config)
     later = gx.get_context()
-    names = later.get_datasource("shop").get_available_data_asset_names()
+    names = {name: each.get_asset_names() for name, each in later.get_datasource("shop").connectors.items()}
     assert names == {"whole": ["late", "trips", "zones"], "monthly": ["late", "trips"]}
     query = {"batch_filter_parameters": {"pickup": {"year": 2020, "month": 2}}}
     batch = later.get_batch(gx.BatchRequest("shop", "monthly", "trips", data_connector_query=query))
@@ -101,7 +101,7 @@ def test_schemas(context, postgres):
             system=inferred(introspection_directives=system, included_tables=["information_schema.views"]),
         )
     )
-    names = source.get_available_data_asset_names()
+    names = {name: each.get_asset_names() for name, each in source.connectors.items()}
     assert names == {"every": ["raw.t", "t", "u"], "raw": ["t", "u"], "system": ["views"]}
     assert context.add_sql("short", postgres.url).get_asset_names() == ["raw.t", "raw.u", "t"]
 

@@ -111,7 +111,7 @@ def test_the_spellings_of_older_great_expectations():
     }
     suite = {"expectations": [{"expectation_type": name, "kwargs": kwargs} for name, kwargs in saved.items()]}
     assert [each.success for each in validator.validate(expectation_suite=suite).results] == [False, True]
-    assert validator.expectation_suite_name == "default"
+    assert validator.expectation_suite.name == "default"
 
 
 def test_a_mistyped_expectation_gets_the_nearest_name():

@@ -129,6 +129,8 @@ def test_awkward_file_and_dataset_names(sqlite, file, dataset):
     assert [run.run(table(sqlite, "n")).tables["t"].rows_loaded for _ in range(2)] == [2, 0]
     with run.sql_client() as client:
         assert client.execute_sql("SELECT count(*) FROM t") == [(2,)]
+        with client.execute_query("SELECT count(*) AS n FROM t WHERE id > ?", 1) as cursor:
+            assert (cursor.description[0][0], cursor.fetchall()) == ("n", [(1,)])
 
 
 @pytest.mark.parametrize("key", [None, ()])

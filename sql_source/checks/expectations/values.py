@@ -75,10 +75,7 @@ class ValueExpectations:
 
         Rows are taken in the order that was asked for, else by key, else as they arrived.
         """
-        sentence = f"{column} must {'strictly increase' if strictly else 'not decrease'}"
-        return Rows(
-            sentence, [column], lambda t: _in_order(t, column, ">" if strictly else ">="), among="neighbours"
-        )
+        return _ordered(column, ">" if strictly else ">=")
 
     @expectation
     def expect_column_values_to_be_decreasing(
@@ -88,10 +85,7 @@ class ValueExpectations:
 
         Rows are taken in the order that was asked for, else by key, else as they arrived.
         """
-        sentence = f"{column} must {'strictly decrease' if strictly else 'not increase'}"
-        return Rows(
-            sentence, [column], lambda t: _in_order(t, column, "<" if strictly else "<="), among="neighbours"
-        )
+        return _ordered(column, "<" if strictly else "<=")
 
     @expectation
     def expect_column_values_to_exist_in(
@@ -114,6 +108,13 @@ class ValueExpectations:
         return Rows(
             f"{column} must exist in {table}.{other_column or column}", [column], exists, tables=[table]
         )
+
+
+def _ordered(column: str, op: str) -> Rows:
+    trend = {">": "strictly increase", ">=": "not decrease", "<": "strictly decrease", "<=": "not increase"}
+    return Rows(
+        f"{column} must {trend[op]}", [column], lambda t: _in_order(t, column, op), among="neighbours"
+    )
 
 
 def _in_order(table: Table, column: str, op: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from sql_source.core import types
@@ -33,6 +33,12 @@ _MIXED = {
     frozenset({"BIGINT", "DOUBLE"}): "DOUBLE",
     frozenset({"DATE", "TIMESTAMP"}): "TIMESTAMP",
 }
+_PLAINLY = {
+    "BIGINT": r"regexp_full_match(CELL, '-?(0|[1-9]\d{0,13})')",
+    "DOUBLE": r"regexp_full_match(CELL, '-?(0|[1-9]\d{0,7})\.\d{1,6}')",
+    "DATE": "strlen(CELL) = 10 AND TRY_CAST(CELL AS DATE)::VARCHAR = CELL",
+    "TIMESTAMP": "strlen(CELL) = 19 AND TRY_CAST(CELL AS TIMESTAMP)::VARCHAR = CELL",
+}
 # What looks like a number or a date, but stays text until the user says how to read it.
 _DOUBTS = {
     r"\d{1,4}[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{2,4}([ T].*)?": "dates, give date_format",
@@ -58,7 +64,10 @@ def infer(db: Connection, rows: str, names: Sequence[str], options: ReaderOption
 
     seen = kinds(f"(FROM {rows} LIMIT {_SAMPLE_ROWS})", names)
     if count(db, f"(FROM {rows} LIMIT {_SAMPLE_ROWS})") == _SAMPLE_ROWS:
-        seen |= kinds(rows, [name for name in names if "VARCHAR" not in seen.get(name, ())])
+        unsure = [name for name in names if "VARCHAR" not in seen.get(name, ())]
+        news = ", ".join(f"{_if_new(name, seen.get(name, ()), options)} AS {quote(name)}" for name in unsure)
+        for name, found in kinds(f"(SELECT {news} FROM {rows})", unsure).items():
+            seen[name] = found.union(seen.get(name, ()))
     for name, found in seen.items():
         if "VARCHAR" not in found and name not in options.dtype:
             for doubt in sorted(found.intersection(_DOUBTS.values())):
@@ -76,6 +85,16 @@ def convert(name: str, type_: str, options: ReaderOptions) -> str:
         value = f"coalesce(try_strptime({value}, {literal(options.date_format)})::VARCHAR, {value})"
     # DuckDB would round a value to fit a type that the user chose, so that stays text for now.
     return value if name in options.dtype else f"CAST({value} AS {type_})"
+
+
+def _if_new(name: str, known: Collection[str], options: ReaderOptions) -> str:
+    """A cell, or NULL if it plainly is of a kind that is known already, which is far cheaper to tell."""
+    cell, is_plain = (
+        quote(name),
+        options.decimal in (None, ".") and not (options.thousands or options.date_format),
+    )
+    tests = [test.replace("CELL", cell) for kind, test in _PLAINLY.items() if kind in known and is_plain]
+    return f"CASE WHEN {' OR '.join(tests) or 'false'} THEN NULL ELSE {cell} END"
 
 
 def _holding(kinds: frozenset[str]) -> str:
