@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import datetime as dt
+import itertools
 import json
+import operator
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sql_source.core import duck
 from sql_source.extract import fit, sizing
@@ -20,6 +23,12 @@ def _json_number(text: str) -> float | Decimal:
     return number if repr(number) == text or Decimal(repr(number)) == Decimal(text) else Decimal(text)
 
 
+_DAYS, _DAY = range(-719_162, 2_932_897), 86_400 * 10**6  # of the years 1 to 9999, counted from 1970
+_PYTHONS_RANGE = {
+    pa.date32(): _DAYS,
+    pa.timestamp("us"): range(_DAYS.start * _DAY, _DAYS.stop * _DAY),
+    pa.timestamp("us", "UTC"): range(_DAYS.start * _DAY, _DAYS.stop * _DAY),
+}
 _JSON = json.JSONDecoder(parse_float=_json_number)
 
 
@@ -29,6 +38,10 @@ def to_objects(array: pa.Array, type_: str) -> list[Any]:
         return [None if text is None else _JSON.decode(text) for text in array.to_pylist()]
     if pa.types.is_decimal(array.type):
         return [None if text is None else Decimal(text) for text in array.cast(pa.string()).to_pylist()]
+    if _are_usual_times(array):  # NumPy makes these twenty times faster than Arrow
+        times = array.to_numpy(zero_copy_only=False).tolist()
+        zone = getattr(array.type, "tz", None) and pa.scalar(0, array.type).as_py().tzinfo
+        return [time and time.replace(tzinfo=zone) for time in times] if zone else list(times)
     if type_ != "INTERVAL":
         try:
             return list(array.to_pylist())
@@ -39,8 +52,12 @@ def to_objects(array: pa.Array, type_: str) -> list[Any]:
 
 
 def to_rows(table: pa.Table, types: Sequence[str]) -> list[dict[str, Any]]:
-    columns = [to_objects(c.combine_chunks(), type_) for c, type_ in zip(table.columns, types, strict=True)]
-    return [dict(zip(table.column_names, row, strict=True)) for row in zip(*columns, strict=True)]
+    columns = zip(table.column_names, table.columns, types, strict=True)
+    return as_rows({name: to_objects(values.combine_chunks(), type_) for name, values, type_ in columns})
+
+
+def as_rows(columns: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    return list(map(dict, map(zip, itertools.repeat(list(columns)), zip(*columns.values(), strict=True))))
 
 
 def from_objects(values: Sequence[Any], type_: str | None = None) -> tuple[pa.Array, str]:
@@ -59,7 +76,8 @@ def after_map(values: list[Any], before: list[Any], array: pa.Array, type_: str)
     """A column that has been through a map. What the map left alone stays exactly as it was read."""
     if type_ == "JSON" or type_.endswith("[]"):  # these can be changed in place
         before = to_objects(array, type_)
-    if values == before and (not values or set(map(type, values)) == set(map(type, before))):
+    is_untouched = all(map(operator.is_, values, before))
+    if is_untouched or (values == before and set(map(type, values)) == set(map(type, before))):
         return array, type_
     if type_ == "JSON":
         texts = zip(values, before, array.to_pylist(), strict=True)
@@ -71,6 +89,14 @@ def after_map(values: list[Any], before: list[Any], array: pa.Array, type_: str)
     expected = list if type_.endswith("[]") else dt.time if type_ == "TIME" else fit.python_type(type_)
     # A changed UUID is text, since a hash would pass for one and be spelled anew.
     return from_objects(values, type_ if kinds <= {expected} and type_ != "UUID" else None)
+
+
+def _are_usual_times(array: pa.Array) -> bool:
+    """Whether these are dates or times, all in the years that Python has."""
+    if array.type not in _PYTHONS_RANGE:
+        return False
+    ends = (end.value for end in pc.min_max(array).values())
+    return all(end is None or end in _PYTHONS_RANGE[array.type] for end in ends)
 
 
 def _object_or_text(value: pa.Scalar, text: str | None) -> Any:

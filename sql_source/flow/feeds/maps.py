@@ -53,7 +53,7 @@ class Mapper:
         known = {column.name: column for column in chunk.columns if column != UNFIT}
         arrays = {name: chunk.data[name].combine_chunks() for name in known}
         before = {name: objects.to_objects(arrays[name], known[name].type) for name in known}
-        rows, kept = self._through_steps([dict(zip(before, row)) for row in zip(*before.values())])  # noqa: B905
+        rows, kept = self._through_steps(objects.as_rows(before))
         if len(rows) < chunk.rows_read:
             arrays = {name: _take(array, kept) for name, array in arrays.items()}
             before = {name: [values[i] for i in kept] for name, values in before.items()}
