@@ -24,7 +24,7 @@ from sql_source.extract.scales import Texts, Times, looks_like_time, scale_for, 
 from sql_source.extract.selection import Expression, Selection, raw
 
 _MARKS_A_WINDOW = 30  # that the history keeps, at most
-_PRIME = 1_000_003  # keeps a sum of ids within 64 bits
+_PRIME: Expression = sa.literal_column("1000003")  # keeps a sum of ids within 64 bits
 
 
 class Cursor:
@@ -189,7 +189,10 @@ class Cursor:
         behind = [self._compare(operator.gt if self.spec.falling else operator.lt, edge)]
         if self._start is not None:
             behind.append(self._compare(operator.le if self.spec.falling else operator.ge, self._start))
-        checksum = sa.func.sum(sa.cast(self._expression % _PRIME, sa.BigInteger))
+        ids = self._expression
+        if self.column.type == "BIGINT":  # it may be PostgreSQL's oid, which has no arithmetic
+            ids = sa.cast(ids, sa.BigInteger)
+        checksum = sa.func.sum(sa.cast(ids % _PRIME, sa.BigInteger))
         with self.database.connect(f"read {self.table.schema.name}") as connection:
             found = connection.execute(self.table.where(*behind).select(sa.func.count(), checksum)).one()
         return [edge, *(int(number or 0) for number in found)]

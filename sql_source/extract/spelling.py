@@ -15,43 +15,56 @@ from sql_source.extract.reader import Reader
 from sql_source.extract.selection import Selection, bound, raw
 
 _ALIKE = ("a", "A", "a ", "á")
-_MOST_LISTED = 1000  # values in one query. Beyond that, every key is read
+_MOST_LISTED = 1000  # keys in one query
 
 
-def loose_column(database: Database, keys: Selection) -> str | None:
-    """The first column whose collation ignores letter case, accents or trailing spaces."""
-    for name in keys.schema.names:
-        column = keys.column(name)
-        if not isinstance(column.type, sa.String) or isinstance(column.type, sa.Enum):
-            continue
-        # A union takes the column's collation, and keeps one of the values that are equal under it.
-        samples = (sa.select(sa.literal_column(f"'{text}'", sa.String)) for text in _ALIKE)
-        distinct = sa.union(keys.where(sa.false()).select(raw(column).label("v")), *samples)
-        try:
-            with database.connect(f"read {keys.schema.name}") as connection:
-                if len(connection.execute(distinct).all()) < len(_ALIKE):
-                    return name
-        except Interrupted:
-            raise
-        except SourceError:  # a type that only looks like text
-            continue
-    return None
+def is_loose(database: Database, keys: Selection) -> bool:
+    """Whether a column's collation ignores letter case, accents or trailing spaces."""
+    return any(_is_loose(database, keys, name) for name in _texts(keys))
 
 
-def present(database: Database, keys: Selection, loose: str, wanted: pa.Table) -> dict[str, bool]:
-    """Whether the source has each wanted key in that very spelling, by `identities`."""
-    found = dict.fromkeys(identities(wanted), False)
-    values = wanted[loose].unique().drop_null().to_pylist()
-    if len(values) <= _MOST_LISTED:
-        keys = keys.where(raw(keys.column(loose)).in_(map(bound, values)))
-    reader = Reader(database)
-    with closing(reader.chunks(reader.sized(keys, database.dialect.doubtful(keys)))) as chunks:
-        for chunk in chunks:
-            found |= dict.fromkeys(found.keys() & identities(chunk.data.select(wanted.column_names)), True)
-    return found
+def respelled(database: Database, keys: Selection, old: pa.Table, new: pa.Table) -> list[str]:
+    """The `identities` of the old keys that the source lacks, and takes for the new key in the same row."""
+    present = _equal_to(database, keys, old)
+    is_gone = [key not in present for key in identities(old)]
+    old, new = old.filter(is_gone), new.filter(is_gone)
+    heirs = _equal_to(database, keys, old)
+    return [key for key, heir in zip(identities(old), identities(new), strict=True) if heir in heirs]
 
 
 def identities(keys: pa.Table) -> list[str]:
     """A text for each row, which equals only that of the same values."""
     columns: list[Any] = [objects.to_objects(column.combine_chunks(), "") for column in keys.columns]
     return list(map(repr, zip(*columns, strict=True)))
+
+
+def _texts(keys: Selection) -> list[str]:
+    declared = {name: keys.column(name).type for name in keys.schema.names}
+    return [name for name, t in declared.items() if isinstance(t, sa.String) and not isinstance(t, sa.Enum)]
+
+
+def _is_loose(database: Database, keys: Selection, name: str) -> bool:
+    # A union takes the column's collation, and keeps one of the values that are equal under it.
+    none = keys.where(sa.false()).select(raw(keys.column(name)).label("v"))
+    for alike in (_ALIKE, _ALIKE[:-1]):
+        samples = (sa.select(sa.literal_column(f"'{text}'", sa.String)) for text in alike)
+        try:
+            with database.connect(f"read {keys.schema.name}") as connection:
+                return len(connection.execute(sa.union(none, *samples)).all()) < len(alike)
+        except Interrupted:
+            raise
+        except SourceError:  # a character set without that accent, or a type that only looks like text
+            continue
+    return False
+
+
+def _equal_to(database: Database, keys: Selection, wanted: pa.Table) -> set[str]:
+    """The `identities` of the source's keys whose texts it takes for wanted ones."""
+    found: set[str] = set()
+    for batch in wanted.to_batches(_MOST_LISTED) if len(wanted) else ():
+        listed = (raw(keys.column(n)).in_(map(bound, batch[n].unique().to_pylist())) for n in _texts(keys))
+        reader, rows = Reader(database), keys.where(*listed)
+        with closing(reader.chunks(reader.sized(rows, database.dialect.doubtful(rows)))) as chunks:
+            for chunk in chunks:
+                found.update(identities(chunk.data.select(wanted.column_names)))
+    return found

@@ -96,6 +96,17 @@ def test_an_id_that_was_under_way_during_the_first_load_arrives(db, last):
     assert ids() == [1, 2, 3, last - 1, last, last + 900_000]
 
 
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
+@pytest.mark.parametrize("type_", ["smallint", "oid"])
+def test_a_narrow_kind_of_id_is_a_cursor(postgres, driver, type_):
+    postgres.run(f"CREATE TABLE t (id {type_})")
+    url = postgres.url.replace("postgresql", f"postgresql+{driver}")
+    for id_ in (1, 2, 3):
+        postgres.run(f"INSERT INTO t VALUES ({id_})")
+        load(sql_source.sql_table(url, "t", incremental=sql_source.incremental("id")))
+    assert ids() == [1, 2, 3]
+
+
 def test_settled_rows_are_not_read_again(db):
     timed(db, (1, "2024-01-01 00:00:00"), (500_000, "2024-02-01 00:00:00"))
     for cursor in ("at", "id"):

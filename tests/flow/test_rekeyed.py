@@ -44,6 +44,32 @@ def test_keys_that_the_source_tells_apart_both_stay(db):
     assert copied("name") == [("Bob",), ("bob",), ("eve",)]
 
 
+@pytest.mark.parametrize("charset", ["ascii", "cp1251"])
+def test_a_character_set_without_accents_may_ignore_letter_case(mysql, charset):
+    load(resource := users(mysql, f"VARCHAR(9) CHARSET {charset}"))
+    mysql.run("UPDATE t SET name = 'Bob' WHERE n = 1")
+    load(resource)
+    assert copied("name") == [("Bob",), ("eve",)]
+
+
+@pytest.mark.parametrize(("collations", "name"), [(STRICT, "Bob"), (BLIND, "böb")])
+def test_a_deleted_row_stays_if_the_source_would_tell_the_new_key_from_it(db, collations, name):
+    swedish = " COLLATE utf8mb4_swedish_ci" if db.kind == "mysql" and collations is BLIND else ""
+    load(resource := users(db, collations[db.kind] + swedish))
+    db.run(f"UPDATE t SET name = '{name}' WHERE n = 1")
+    load(resource)
+    assert copied("name") == sorted([("bob",), (name,), ("eve",)])
+
+
+def test_a_key_that_a_map_changed_in_an_earlier_run_stays(sqlite):
+    resource = users(sqlite, BLIND["sqlite"]).add_map(lambda row: row | {"name": row["name"].strip()})
+    sqlite.insert("t", [(1, "rene ", 3), (1, "zoe", 900_000)])
+    load(resource)
+    sqlite.insert("t", [(1, "rené", 900_001)])
+    load(resource)
+    assert copied("name") == [("bob",), ("eve",), ("rene",), ("rené",), ("zoe",)]
+
+
 def test_a_blind_collation_may_still_tell_accents_and_teams_apart(sqlite):
     load(resource := users(sqlite, BLIND["sqlite"], "team, name"))
     sqlite.insert("t", [(1, "böb", 3), (2, "Bob", 4)])
@@ -101,6 +127,23 @@ def test_a_new_salt_is_refused_until_a_refresh(sqlite, disposition, key):
         run("new")
     assert run("old").rows_loaded == 1
     assert [run("new", refresh=True).rows_loaded, run("new").rows_loaded] == [3, 0]
+
+
+def test_with_no_cursor_new_rows_may_look_like_old_ones(sqlite):
+    users(sqlite, "TEXT")
+    for names in ("ab", "cd", "efghijkl", "mnopqrst"):
+        sqlite.run("DELETE FROM t")
+        sqlite.insert("t", [(1, name, n % 3) for n, name in enumerate(names)])
+        info = load(table(sqlite).add_map(salted("")), write_disposition="merge")
+        assert info.rows_loaded == info.rows_read > 0
+
+
+def test_with_no_cursor_a_new_salt_is_seen_by_rows_that_differ_in_the_clear(sqlite):
+    users(sqlite, "TEXT")
+    sqlite.insert("t", [(1, "zoe", 3)])
+    load(table(sqlite).add_map(salted("old")), write_disposition="merge")
+    with pytest.raises(ConfigError, match="another name"):
+        load(table(sqlite).add_map(salted("new")), write_disposition="merge")
 
 
 def test_a_map_that_never_repeats_itself_is_refused_on_a_keyless_table(sqlite):

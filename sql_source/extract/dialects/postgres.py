@@ -16,7 +16,7 @@ from sql_source.core.config import locate
 from sql_source.core.schema import Column
 from sql_source.extract import fit
 from sql_source.extract.dialects import postgres_columns, postgres_copy
-from sql_source.extract.dialects.base import UNSIZED, Blocks, Dialect, Trouble, select
+from sql_source.extract.dialects.base import UNSIZED, Blocks, Comparison, Dialect, Trouble, select
 from sql_source.extract.selection import Expression, Selection, bound, raw
 from sql_source.extract.sizing import Extent
 
@@ -184,6 +184,11 @@ class Postgres(Dialect):
 
     def now(self) -> tuple[Expression, Expression]:
         return sa.func.timezone("UTC", sa.func.now()), sa.func.localtimestamp()
+
+    def compare(self, expression: Expression, column: Column, compare: Comparison, value: Any) -> Expression:
+        if isinstance(expression.type, pg.OID):  # it would take a floor below zero for a large number
+            expression = sa.cast(expression, sa.BigInteger)
+        return super().compare(expression, column, compare, value)
 
     def parameter(self, value: Any) -> Expression:
         return bound(value)

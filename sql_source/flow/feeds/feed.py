@@ -21,7 +21,7 @@ from sql_source.flow.hints import Hints
 from sql_source.load.plan import Plan
 
 Progress = dict[str, Any]  # how far a feed has got. It is stored with the table, through `core.tagged`
-KeyLookUp = Callable[[pa.Table], dict[str, bool]]  # see `spelling.present`
+KeyLookUp = Callable[[pa.Table, pa.Table], list[str]]  # see `spelling.respelled`
 
 
 class Origin(NamedTuple):

@@ -99,9 +99,11 @@ class SqlFeed(Feed):
 
     def _look_up(self, table: Selection, key: Sequence[str]) -> KeyLookUp | None:
         keys = table.only(key)
-        if not (loose := spelling.loose_column(self.database, keys)):
-            return None
-        return lambda wanted: spelling.present(self.database, keys, loose, wanted.rename_columns(key))
+
+        def look_up(old: pa.Table, new: pa.Table) -> list[str]:
+            return spelling.respelled(self.database, keys, old.rename_columns(key), new)
+
+        return look_up if spelling.is_loose(self.database, keys) else None
 
     def _narrow(
         self, table: Selection, plan: Plan, request: Request, saved: Progress

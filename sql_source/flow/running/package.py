@@ -60,7 +60,7 @@ def extract(load: TableLoad, packages: Path) -> None:
         "continues": recorder.continues and load.state.version,  # the state that its rows add to
         "progress": load.next_state.progress,
         "read_at": reading.read_at,
-        "keys": recorder.keys,
+        "respelled": recorder.respelled,
         "parts": recorder.parts,
     }
     parts.write_manifest(folder, manifest)
@@ -148,7 +148,7 @@ class Package(Feed):
         schema = TableSchema(self.table, tuple(Column(*column) for column in facts["columns"]))
         chunks = (parts.read(self.folder, name) for name in facts["parts"])
         progress = request.progress if plan.may_be_stale else facts["progress"]
-        look_up = (lambda wanted: facts["keys"]) if facts.get("keys") else None
+        look_up = (lambda old, new: facts["respelled"]) if facts.get("respelled") else None
         return Reading(schema, plan, chunks, lambda marks: progress, facts["read_at"], look_up=look_up)
 
 
@@ -156,7 +156,7 @@ class _Recorder(Feed):
     def __init__(self, feed: Feed, folder: Path) -> None:
         self.origin, self._feed, self._folder = feed.origin, feed, folder
         self.parts: list[str] = []
-        self.keys: dict[str, bool] = {}  # what the source said of their spellings
+        self.respelled: list[str] = []  # held keys that the source now spells otherwise
 
     def query(self, sql: str) -> pa.Table:
         return self._feed.query(sql)
@@ -173,10 +173,10 @@ class _Recorder(Feed):
         )
         return replace(self.reading, chunks=self._recorded(), look_up=self.reading.look_up and self._look_up)
 
-    def _look_up(self, wanted: pa.Table) -> dict[str, bool]:
+    def _look_up(self, old: pa.Table, new: pa.Table) -> list[str]:
         assert self.reading.look_up
-        self.keys |= self.reading.look_up(wanted)
-        return self.keys
+        self.respelled += self.reading.look_up(old, new)
+        return self.respelled
 
     def _recorded(self) -> Generator[Chunk, None, None]:
         with closing(self.reading.chunks) as chunks:

@@ -12,6 +12,8 @@ from sql_source.flow.feeds.feed import KeyLookUp
 from sql_source.load import sets
 from sql_source.load.change import Change
 
+_FEWEST_COPIES = 3
+
 
 def refuse_other_mask(change: Change) -> None:
     """Before sifting. Fails if no row that was read again is known, though some differ only by the maps."""
@@ -26,13 +28,23 @@ def refuse_other_mask(change: Change) -> None:
     if not (masked and plain) or (plan.rereads and not plan.cursor):
         return
 
-    def has_copy(columns: list[str]) -> bool:
+    def has_copies(columns: list[str], least: int = 1) -> bool:
         held = change.current([name for name in plan.key_and_cursor if name in columns])
         places = filter(None, (held, change.quarantine.entries()))
-        copies = sets.together(*(sets.only(rows, columns) for rows in places))
-        return bool(duck.count(stage.db, f"(FROM {sets.among(copies, stage.name, columns)} LIMIT 1)"))
+        copies = sets.among(
+            sets.together(*(sets.only(rows, columns) for rows in places)), stage.name, columns
+        )
+        return duck.count(stage.db, f"(SELECT DISTINCT * FROM {copies} LIMIT {least})") == least
 
-    if not has_copy(identity) and has_copy(plain):
+    if has_copies(identity):
+        return
+    # With no cursor, a batch of new rows may look like old ones, unless the plain columns tell those apart.
+    least = (
+        1
+        if plan.cursor
+        else max(_FEWEST_COPIES, duck.count(stage.db, change.current(read=plan.key)) // 2 + 1)
+    )
+    if has_copies(plain, least):
         raise ConfigError(
             f"The maps now give another {masked[0]} for rows that are loaded, which would load them twice. "
             "Make the maps answer as before, salt included, or start again with refresh='drop_data'."
@@ -42,7 +54,8 @@ def refuse_other_mask(change: Change) -> None:
 def drop_old_spellings(change: Change, look_up: KeyLookUp) -> None:
     """After sifting. Take a held `bob` out if `Bob` has arrived, and the source has only that one."""
     key = change.plan.key
-    if not change.stage.rows or change.replaces or change.rows_removed or {*key} & {*change.plan.altered}:
+    is_masked = {*key} & {*(change.shape.altered or ())}  # in any run: the source never had such a held key
+    if not change.stage.rows or change.replaces or change.rows_removed or is_masked:
         return
     if old := _old_spellings(change, change.current(read=key), look_up):
         change.remove(old)
@@ -69,9 +82,8 @@ def _old_spellings(change: Change, held: str, look_up: KeyLookUp) -> str | None:
     if not len(pairs):
         return None
     old, new = (pa.table(part, key) for part in (pairs.columns[: len(key)], pairs.columns[len(key) :]))
-    has = look_up(pa.concat_tables([old, new]))
-    answers = zip(map(has.get, identities(old)), map(has.get, identities(new)), strict=True)
-    gone = old.filter([answer == (False, True) for answer in answers])
+    respelled = set(look_up(old, new))
+    gone = old.filter([each in respelled for each in identities(old)])
     with duck.registered(stage.db, gone) as rows:
         typed = duck.typed(rows, [change.schema.column(name) for name in key])
         return stage.table(f"(SELECT DISTINCT * FROM {typed})")[0]
