@@ -34,6 +34,14 @@ def test_a_value_of_50_megabytes(db, reader):
     assert digests(db, "t") == [md5(value) for value in sorted(values, key=len)]
 
 
+@pytest.mark.parametrize("filling", ["\r\n", "\n\r", '"\n', '\n"', "\ufeff"])
+def test_line_ends_and_quotes_across_the_parsers_steps(postgres, filling):
+    values = [filling * (500_000 + n) for n in range(6)]
+    postgres.run("CREATE TABLE t (v text)")
+    postgres.insert("t", [(value,) for value in values])
+    assert digests(postgres, "t") == [md5(value) for value in values]
+
+
 def test_mysql_rows_that_just_fill_their_packets(mysql):
     # A row starts with 2 bytes. A length takes 4 below 16 MB, and 9 from there on.
     sizes = [

@@ -17,6 +17,8 @@ from sql_source.core.chunk import CHUNK_BYTES
 from sql_source.core.schema import Column
 from sql_source.extract.dialects.base import Block, Blocks, render
 
+_STEP_BYTES = 2**21  # parsed at a time, so that they stay in the CPU's cache
+
 
 def read(
     connection: sa.Connection, query: sa.Select[Any], columns: Sequence[Column], encoding: str
@@ -66,21 +68,24 @@ class _WholeRows(io.RawIOBase):
 
 
 def _parse(rows: bytes, columns: Sequence[Column], text: pa.DataType) -> list[pa.Array]:
+    typed = [types.to_arrow(c.type) if _arrow_reads(c.type) else text for c in columns]
+    whole = len(rows) + 1
     try:
-        return _read_csv(rows, [types.to_arrow(c.type) if _arrow_reads(c.type) else text for c in columns])
-    except pa.ArrowInvalid:  # such as `infinity` in a date, which `fit` takes from here
-        return _read_csv(rows, [text] * len(columns))
+        # Arrow drops the \n of a \r\n that lies across two steps, even inside a value.
+        return _read_csv(rows, typed, whole if b"\r" in rows else _STEP_BYTES)
+    except pa.ArrowInvalid:  # a very long row, or a value such as `infinity`, which `fit` takes from here
+        return _read_csv(rows, [text] * len(columns), whole)
 
 
 def _arrow_reads(type_: str) -> bool:
     return types.is_number(type_) or type_ in types.MOMENTS or type_ in ("BOOLEAN", "TIME")
 
 
-def _read_csv(rows: bytes, column_types: list[pa.DataType]) -> list[pa.Array]:
+def _read_csv(rows: bytes, column_types: list[pa.DataType], step: int) -> list[pa.Array]:
     names = [str(position) for position in range(len(column_types))]
     table = pyarrow.csv.read_csv(
         pa.BufferReader(rows),
-        pyarrow.csv.ReadOptions(column_names=names, skip_rows=1, use_threads=False, block_size=len(rows) + 1),
+        pyarrow.csv.ReadOptions(column_names=names, skip_rows=1, use_threads=False, block_size=step),
         pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
         pyarrow.csv.ConvertOptions(
             column_types=dict(zip(names, column_types, strict=True)),
