@@ -46,6 +46,9 @@ class Stage:
 
     def add(self, chunk: Chunk) -> None:
         self.rows += len(chunk.data)
+        if self._first and self._may_become_table:
+            self.store.memory.spare()
+            self.store.memory.cover(self._first.data)
         self.store.memory.cover(chunk.data)
         if not self.name and self._first is None:
             self._first = chunk  # a read of one chunk needs neither a thread nor the disk
@@ -66,6 +69,7 @@ class Stage:
                 self.db.execute(f"CREATE TABLE {self.name} AS FROM {typed}")
             return
         self._flush()
+        self.store.memory.restore()
         if (written := duck.count(self.db, self.name)) != self.rows:
             raise DestinationError(f"{self.rows:,} rows were read, but {written:,} were staged. Run again.")
 
@@ -111,9 +115,10 @@ class Stage:
         self.columns = self.user_columns
 
     def close(self) -> None:
-        if self._writer:
-            self._writer.abort()
         with suppress(duckdb.Error), self.db:
+            if self._writer:
+                self._writer.abort()
+                self.store.memory.restore()
             self.db.execute("; ".join(f"DROP TABLE IF EXISTS {name}" for name in self._tables) or "SELECT 1")
 
     def _begin(self, chunk: Chunk, may_become_table: bool) -> None:
