@@ -171,3 +171,17 @@ def test_mysql_values_keep_the_servers_spelling_under_a_type_adapter(mysql, read
     )
     found = copied(mysql.url, type_adapter_callback=lambda _: sa.Text)
     assert found == [("0007", "2024-01-31 01:02:03.50", "1e20", "2024-01-31")]
+
+
+def test_mysql_values_are_their_text_when_taken_as_bytes(mysql):
+    mysql.run(
+        "CREATE TABLE t (a TIME, b YEAR, c BIT(9), d DATETIME, e INTEGER, f TEXT)",
+        "INSERT INTO t VALUES ('01:00:00', 2020, 3, '2020-01-01', 7, 'é')",
+    )
+    found = copied(mysql.url, type_adapter_callback=lambda _: sa.LargeBinary)
+    assert found == [(b"01:00:00", b"2020", b"\0\3", b"2020-01-01 00:00:00", b"7", "é".encode())]
+
+
+def test_sqlite_columns_may_be_named_true_and_false(sqlite, reader):
+    sqlite.run('CREATE TABLE t ("true" INTEGER, "False" TEXT)', "INSERT INTO t VALUES (5, 'x')")
+    assert copied(sqlite.url) == [(5, "x")]

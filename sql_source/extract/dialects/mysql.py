@@ -101,7 +101,7 @@ class MySql(Dialect):
         fields = zip(statement.fields, columns, strict=True) if statement else ()
         if statement and (odd := {c for field, c in fields if not mysql_values.can_decode(field, c)}):
             statement.close()
-            as_text = select(selection, lambda value, c: self.for_rows(value, c) if c in odd else value)
+            as_text = select(selection, lambda value, c: _as_bytes(value, c) if c in odd else value)
             statement = mysql_packets.prepare(connection, as_text)
         yield from statement.read() if statement else self.read_rows(connection, selection)
 
@@ -109,11 +109,7 @@ class MySql(Dialect):
         return connection.dialect.driver == "pymysql"
 
     def for_rows(self, expression: Expression, column: Column) -> Expression:
-        # Not CAST, which quietly gives NULL for a value beyond max_allowed_packet.
-        value = raw(_wire(expression, column))
-        for charset in () if column.type == "BLOB" else ("utf8mb4", "binary"):
-            value = raw(sa.func.convert(value.op("USING")(sa.literal_column(charset))))
-        return value
+        return raw(_wire(expression, column)) if column.type == "BLOB" else _as_bytes(expression, column)
 
     def convert(self, values: pa.Array, column: Column) -> pa.Array:
         if column.type == types.TIMESTAMPTZ:  # the session is in UTC, and prints no offset
@@ -143,6 +139,14 @@ def _named(connection: sa.Connection, schema: str | None) -> str:
     if name := schema or connection.dialect.default_schema_name:
         return name
     raise ConfigError("The URL names no database. End it with /name, or pass schema.")
+
+
+def _as_bytes(expression: Expression, column: Column) -> Expression:
+    """The server's text for a value. CAST would quietly give NULL for one beyond max_allowed_packet."""
+    value = raw(_wire(expression, column))
+    for charset in ("binary",) if column.type == "BLOB" else ("utf8mb4", "binary"):
+        value = raw(sa.func.convert(value.op("USING")(sa.literal_column(charset))))
+    return value
 
 
 def _wire(expression: Expression, column: Column) -> Expression:

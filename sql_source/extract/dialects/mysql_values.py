@@ -16,6 +16,7 @@ from pymysql.constants import FIELD_TYPE as FIELD
 from pymysql.constants import FLAG
 
 from sql_source.core import types
+from sql_source.core.errors import SourceError
 from sql_source.core.schema import Column
 from sql_source.extract import buffers
 from sql_source.extract.buffers import Numbers
@@ -60,8 +61,10 @@ def decode(data: bytearray, starts: Numbers, fields: Sequence[Any]) -> list[pa.A
 def _numbers(data: bytearray, places: Numbers, valid: Numbers | None, field: Any) -> tuple[pa.Array, int]:
     if size := INTEGER_BYTES.get(field.type_code):
         numbers = _at(data, places, f"<{'u' if field.flags & FLAG.UNSIGNED else 'i'}{size}")
-    else:
+    elif field.type_code in _FLOATS:
         numbers = _at(data, places, "<f4" if field.type_code == FIELD.FLOAT else "<f8")
+    else:  # its size is unknown, so every value after it would be misread
+        raise SourceError(f"The type of {field.name} changed as the read began. Run again.")
     return buffers.numbers(numbers, valid), numbers.itemsize
 
 

@@ -61,7 +61,8 @@ def _suits(selection: Selection) -> bool:
     columns = selection.schema.columns
     holds_anything = any(c.type == "VARCHAR" and c.name in selection.unsized for c in columns)
     is_plain = not (selection.order or selection.limit is not None or len(columns) > MOST_COLUMNS)
-    return is_plain and not (holds_anything or any(column.type == "BLOB" for column in columns))
+    is_renamed = any(c.name.lower() in ("true", "false") for c in columns)  # by SQLite, in a subquery
+    return is_plain and not (holds_anything or is_renamed or any(c.type == "BLOB" for c in columns))
 
 
 def _storage_key(connection: sa.Connection, selection: Selection) -> list[Expression]:
