@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -26,7 +27,7 @@ _LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 
 
 class Bucket(Protocol):
-    """Names are paths from the dataset's folder. `cache` is a local folder that goes when the run ends."""
+    """Names are paths from the dataset's folder."""
 
     location: str
 
@@ -36,12 +37,11 @@ class Bucket(Protocol):
     def files(self) -> dict[str, float]:
         """Each file's name, and when it was written."""
 
-    def local(self, name: str, cache: Path) -> Path:
-        """Where on this machine to write a file before `put`, and to read it after `get`."""
+    def put(self, name: str, file: Path) -> None:
+        """Copy a file in, for good."""
 
-    def put(self, name: str, cache: Path) -> None: ...
-
-    def get(self, name: str, cache: Path) -> None: ...
+    def get(self, name: str, cache: Path) -> Path:
+        """Where to read it on this machine. `cache` is a folder that goes when the run ends."""
 
     def delete(self, name: str) -> None: ...
 
@@ -72,15 +72,13 @@ class Disk:
                 found[file.relative_to(self._folder).as_posix()] = file.stat().st_mtime
         return found
 
-    def local(self, name: str, cache: Path) -> Path:
+    def put(self, name: str, file: Path) -> None:
+        (self._folder / name).parent.mkdir(exist_ok=True)
+        with shutil.copyfile(file, self._folder / name).open("rb+") as copy:
+            os.fsync(copy.fileno())  # before any manifest names it
+
+    def get(self, name: str, cache: Path) -> Path:
         return self._folder / name
-
-    def put(self, name: str, cache: Path) -> None:
-        with (self._folder / name).open("rb+") as file:
-            os.fsync(file.fileno())  # before any manifest names it
-
-    def get(self, name: str, cache: Path) -> None:
-        """It is read where it lies."""
 
     def delete(self, name: str) -> None:
         (self._folder / name).unlink(missing_ok=True)
@@ -140,18 +138,16 @@ class S3:
                 for found in page.get("Contents", ())
             }
 
-    def local(self, name: str, cache: Path) -> Path:
-        return cache / name
-
-    def put(self, name: str, cache: Path) -> None:
+    def put(self, name: str, file: Path) -> None:
         with self._explained():
-            self._client.upload_file(str(cache / name), self._bucket, self._prefix + name)
+            self._client.upload_file(str(file), self._bucket, self._prefix + name)
 
-    def get(self, name: str, cache: Path) -> None:
-        if not (cache / name).exists():
-            (cache / name).parent.mkdir(parents=True, exist_ok=True)
+    def get(self, name: str, cache: Path) -> Path:
+        if not (file := cache / "fetched" / name).exists():
+            file.parent.mkdir(parents=True, exist_ok=True)
             with self._explained():
-                self._client.download_file(self._bucket, self._prefix + name, str(cache / name))
+                self._client.download_file(self._bucket, self._prefix + name, str(file))
+        return file
 
     def delete(self, name: str) -> None:
         with self._explained():

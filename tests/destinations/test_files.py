@@ -8,10 +8,11 @@ import subprocess
 import sys
 
 import duckdb
+import pyarrow as pa
 import pytest
 
 import sql_source as dlt
-from sql_source.stores import buckets, filesystem
+from sql_source.stores import buckets, table_files
 from tests.destinations.targets import TOTALS, only, orders
 
 
@@ -48,16 +49,23 @@ def test_a_merge_opens_only_the_files_near_its_keys_and_small_files_are_joined(t
             [{"id": key, "total": 0}], table_name="orders", write_disposition="merge", primary_key="id"
         )
 
-    monkeypatch.setattr(filesystem, "_MOST_SMALL_FILES", 2)
+    monkeypatch.setattr(table_files, "_MOST_SMALL_FILES", 2)
     merge(1)
     (first,) = listed(folder := project / "lake" / target.dataset)
     opened = []
-    monkeypatch.setattr(buckets.Disk, "get", lambda _, name, __: opened.append(folder / name))
+    monkeypatch.setattr(buckets.Disk, "get", lambda _, name, __: opened.append(folder / name) or opened[-1])
     merge(2)
     assert first not in opened
     merge(3)
     assert len(listed(folder)) == 1
     assert target.rows(TOTALS) == [(1, 0), (2, 0), (3, 0)]
+
+
+@only("disk")
+@pytest.mark.parametrize("rows", [1000, 600_000], ids=["staged", "drafted"])
+def test_the_two_zeros_stay_apart_where_values_repeat(target, rows):
+    target.run(pa.table({"v": [0.0, -0.0] * (rows // 2)}), table_name="t")
+    assert target.rows("SELECT count_if(signbit(v)) FROM t") == [(rows // 2,)]
 
 
 @only("disk", "s3")
