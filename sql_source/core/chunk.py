@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -27,3 +27,10 @@ class Chunk:
     mark: Any = None  # the furthest cursor value among those rows
     altered: Sequence[str] = ()  # columns that were read, and then changed or dropped
     screened: Any = None  # what the row checks found, if a worker has run them
+
+    def numbered(self, column: Column, numbers: Any) -> Chunk:
+        """With one more column, from a NumPy array of 64-bit integers. `pa.array` would import pandas."""
+        values = pa.Array.from_buffers(pa.int64(), len(numbers), [None, pa.py_buffer(numbers)])
+        return replace(
+            self, data=self.data.append_column(column.name, values), columns=(*self.columns, column)
+        )

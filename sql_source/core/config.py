@@ -74,6 +74,10 @@ class Config:
             wanted = next((text for known, text in expected.items() if known is kind), "text")
             raise ConfigError(f"The setting {'.'.join(path)} must be {wanted}, not {found!r}.") from None
 
+    def path(self, given: str | Path, *, is_argument: bool) -> Path:
+        """A path in a script is relative to where it runs, and one in the settings to the project."""
+        return ((Path.cwd() if is_argument else self.folder) / Path(given).expanduser()).resolve()
+
     def places(self, *path: str) -> str:
         """Where `get` looks, for an error message."""
         lines = [f"  environment variable {variable(path)}"]

@@ -51,7 +51,7 @@ class DuckDb:
     def _copy(self, config: Config, original: str) -> Path | None:
         if not (given := self.publish or config.get("destination", "duckdb", "publish")):
             return None
-        path = ((Path.cwd() if self.publish else config.folder) / Path(given).expanduser()).resolve()
+        path = config.path(given, is_argument=bool(self.publish))
         if path == Path(original) or path.is_dir():
             raise ConfigError(f"publish must name a file other than the destination itself, not {path}.")
         return path
@@ -61,8 +61,7 @@ class DuckDb:
         text = str(given["database"] if isinstance(given, dict) else given).removeprefix("duckdb:///")
         if text.startswith((":memory:", "md:")) or "://" in text:
             raise ConfigError("A DuckDB destination is a file's path, or a connection from duckdb.connect().")
-        # A path in a script is relative to where it runs, and one in the settings to the project.
-        return ((Path.cwd() if self.credentials else config.folder) / Path(text).expanduser()).resolve()
+        return config.path(text, is_argument=bool(self.credentials))
 
 
 class DuckDbStore(Store):

@@ -76,7 +76,8 @@ class Sqlite(SqlAlchemy):
         given = self.credentials or config.get("destination", "sqlite", "credentials") or f"{dataset}.sqlite"
         if not isinstance(given, str | Path) or "://" in str(given).removeprefix("sqlite:///"):
             return given
-        return {"database": str(_path(str(given).removeprefix("sqlite:///"), config, self.credentials))}
+        file = config.path(str(given).removeprefix("sqlite:///"), is_argument=bool(self.credentials))
+        return {"database": str(file)}
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,9 @@ class Filesystem:
         elif "://" in address.removeprefix("file://"):
             raise ConfigError("The bucket_url must be a folder's path, or s3://bucket/prefix.")
         else:
-            bucket = Disk(_path(address.removeprefix("file://"), config, self.bucket_url), dataset)
+            bucket = Disk(
+                config.path(address.removeprefix("file://"), is_argument=bool(self.bucket_url)), dataset
+            )
         return FilesystemStore(bucket, keep, config, write)
 
 
@@ -131,8 +134,3 @@ def _required(config: Config, name: str, setting: str) -> Any:
         f"The destination {name} has no {setting}. Pass destinations.{name}(...), or set one of:\n"
         + config.places("destination", name, setting)
     )
-
-
-def _path(text: str, config: Config, is_argument: object) -> Path:
-    """A path in a script is relative to where it runs, and one in the settings to the project."""
-    return ((Path.cwd() if is_argument else config.folder) / Path(text).expanduser()).resolve()

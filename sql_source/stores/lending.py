@@ -7,7 +7,6 @@ from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 import sqlalchemy as sa
 
 from sql_source.core import duck, types
@@ -102,13 +101,8 @@ def _chunks(store: SqlStore, whole: Selection, queries: Sequence[Selection]) -> 
                     if UNFIT in chunk.columns:
                         raise TooNarrow
                     if len(chunk.data):
-                        yield _marked(chunk, number) if len(queries) > 1 else chunk
-
-
-def _marked(chunk: Chunk, number: int) -> Chunk:
-    rows = len(chunk.data)
-    numbers = pa.Array.from_buffers(pa.int64(), rows, [None, pa.py_buffer(np.full(rows, number, np.int64))])
-    return Chunk(chunk.data.append_column(_QUERY.name, numbers), (*chunk.columns, _QUERY), 0)
+                        numbers = np.full(len(chunk.data), number, np.int64)
+                        yield chunk.numbered(_QUERY, numbers) if len(queries) > 1 else chunk
 
 
 def _numbered(store: SqlStore, keys: Sequence[Carried], rows: str) -> str:

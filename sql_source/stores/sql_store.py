@@ -154,13 +154,14 @@ class SqlStore(RemoteStore):
             self.catalog.add(connection, catalog.HEADER, header)
 
     def _list(self) -> dict[str, TableSchema]:
-        """With the state, which must describe these very tables. So no commit may come in between."""
-        commits, before = self._commits(), None
-        while commits != before:
-            self._stored, self._lent = self._describe(), {}
+        """The state is read too, and must describe these very tables: no commit may change them meanwhile."""
+        commits, self._stored, before = self._commits(), self._describe(), None
+        while self._stored != before:
+            self._lent, before = {}, self._stored
             if state.TABLE.name in self._stored:
                 self._lend(state.TABLE.name)
-            commits, before = self._commits(), commits
+            if self._commits() != commits:
+                self._stored = self._describe()
         return {name: table.schema for name, table in self._stored.items()}
 
     def _table(self, name: str) -> StoredTable:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from sql_source.checks import Suite, Tally
 from sql_source.core.chunk import POSITION, Chunk
@@ -45,7 +44,8 @@ class Intake:
                 self._note(chunk, info)
                 if not len(chunk.data):
                     continue
-                sink.add(_numbered(chunk, rows) if is_numbered else chunk)
+                places = np.arange(rows, rows + len(chunk.data), dtype=np.int64)
+                sink.add(chunk.numbered(POSITION, places) if is_numbered else chunk)
                 rows += len(chunk.data)
                 if screens and not screens.add(chunk):
                     self.is_complete = False
@@ -86,10 +86,3 @@ class Intake:
         self.marks.append(chunk.mark)
         self.altered.update(chunk.altered)
         self._context.progress.advance(info.name, info.rows_read)
-
-
-def _numbered(chunk: Chunk, start: int) -> Chunk:
-    rows = len(chunk.data)
-    numbers = pa.py_buffer(np.arange(start, start + rows, dtype=np.int64))
-    data = chunk.data.append_column(POSITION.name, pa.Array.from_buffers(pa.int64(), rows, [None, numbers]))
-    return replace(chunk, data=data, columns=(*chunk.columns, POSITION))
