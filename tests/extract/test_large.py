@@ -82,8 +82,9 @@ def test_a_mysql_server_that_prepares_no_statement(mysql):
 
 def test_the_most_columns_that_a_table_can_have(db):
     count = {"postgres": 1500, "mysql": 1000, "sqlite": 1998}[db.kind]
-    written = [tuple(None if (row + n) % 7 == 0 else row for n in range(count)) for row in range(120)]
-    columns = ", ".join(f"c{n} smallint" for n in range(count))
+    written = [tuple(None if (row + n) % 7 == 0 else row + n for n in range(count)) for row in range(120)]
+    kinds = ("smallint", "real" if db.kind == "sqlite" else "smallint")
+    columns = ", ".join(f"c{n} {kinds[n % 2]}" for n in range(count))
     db.run(f"CREATE TABLE t ({columns})")
     db.insert("t", written)
     load(sql_source.sql_table(db.url, "t"))

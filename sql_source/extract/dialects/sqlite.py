@@ -154,7 +154,11 @@ class Sqlite(Dialect):
     for_measuring = for_rows
 
     def to_array(self, values: Sequence[Any], column: Column) -> pa.Array:
-        if column.type == "DOUBLE" and int in set(map(type, values)):
+        if column.type != "DOUBLE":
+            return super().to_array(values, column)
+        if (kinds := set(map(type, values))) <= {float, type(None)}:
+            return pa.array(values, pa.float64())
+        if int in kinds:
             if any(type(value) is int and float(value) != value for value in values):
                 raise sizing.TooNarrow(column.name)
             values = [float(value) if type(value) is int else value for value in values]

@@ -28,7 +28,7 @@ from sql_source.extract.selection import Selection
 MOST_COLUMNS = 1998  # a statement may have 2,000 aggregates
 # A block whose values hold these is noticed by counting them, and read by rows instead.
 _TEXT_SEPARATOR, _NULL = b"\x1f", b"\x1e"
-_MOST_TERMS = 500  # in one sum, as an expression may be 1,000 deep
+_MOST_TERMS = 100  # in one sum or call. SQLite limits their depth and their arguments
 _EXACT_DIGITS = 15  # a double tells apart all decimals of this length
 _NUDGE = 1 + 4e-16  # lifts a product that falls just short of a whole number, so that CAST does not cut it
 
@@ -39,6 +39,20 @@ class Joined(NamedTuple):
     size: int = 0
 
 
+class _Kept:
+    """SQLite prints too few digits of a float, so those come to Python: several in each call, as calls cost."""
+
+    def __init__(self, driver: sqlite3.Connection, number: int, names: list[str]) -> None:
+        self._names = names
+        self.values = values = list[Any]()
+        self.aggregate = f"count(sql_source_keep_{number}({', '.join(names)}))"
+        keep = values.append if len(names) == 1 else lambda *some: values.extend(some)
+        driver.create_function(f"sql_source_keep_{number}", len(names), keep)
+
+    def columns(self) -> Iterator[tuple[str, list[Any]]]:
+        return ((name, self.values[at :: len(self._names)]) for at, name in enumerate(self._names))
+
+
 class Joiner:
     """Joins a column plainly, which is quickest, until it shows a NULL, a comma or a decimal's fraction."""
 
@@ -47,21 +61,19 @@ class Joiner:
         self._driver = cast(sqlite3.Connection, connection.connection.driver_connection)
         self._columns = {quote(column.name): column for column in selection.schema.columns}
         self._odd: set[str] = set()
-        # SQLite prints too few digits of a float, so those come to Python, by a call that stays in C.
-        self._kept: dict[str, list[Any]] = {name: [] for name, c in self._columns.items() if _is_kept(c)}
-        for number, values in enumerate(self._kept.values()):
-            self._driver.create_function(f"sql_source_keep_{number}", 1, values.append)
+        kept = _grouped([name for name, column in self._columns.items() if _is_kept(column)])
+        self._kept = [_Kept(self._driver, number, names) for number, names in enumerate(kept)]
 
     def read(self, selection: Selection, *, at_one_try: bool = False) -> Joined:
         odd = set(self._columns) if at_one_try else self._odd
         try:
             rows, nulls, texts = self._join(selection, odd)
-            kept = {name: values.copy() for name, values in self._kept.items()}
+            kept = {name: values for group in self._kept for name, values in group.columns()}
         except sqlite3.DataError:  # the values are large
             return Joined()
         finally:
-            for values in self._kept.values():
-                values.clear()
+            for group in self._kept:
+                group.values.clear()
         if not rows:
             return Joined(list)
         columns = self._columns
@@ -81,16 +93,24 @@ class Joiner:
     def _join(self, selection: Selection, odd: set[str]) -> tuple[int, int, dict[str, bytes]]:
         """The number of rows, the number of NULLs in the odd columns, and the texts."""
         last_first = reversed(self._columns.items())  # then SQLite finds all of a row's values in one go
-        joined = {n: _joined(n, column, n in odd) for n, column in last_first if n not in self._kept}
-        nulls = [f"({name} ISNULL)" for name in joined if name in odd]
-        sums = (f"({' + '.join(nulls[at : at + _MOST_TERMS])})" for at in range(0, len(nulls), _MOST_TERMS))
-        keeping = (f"count(sql_source_keep_{number}({name}))" for number, name in enumerate(self._kept))
-        aggregates = ["count(*)", f"sum({' + '.join(sums)})" if nulls else "0", *joined.values(), *keeping]
+        joined = {n: _joined(n, column, n in odd) for n, column in last_first if not _is_kept(column)}
+        terms = _grouped([f"({name} ISNULL)" for name in joined if name in odd])
+        nulls = " + ".join(f"({' + '.join(group)})" for group in terms)
+        aggregates = [
+            "count(*)",
+            f"sum({nulls})" if nulls else "0",
+            *joined.values(),
+            *(group.aggregate for group in self._kept),
+        ]
         inner, parameters = render(self._connection, select(selection, lambda value, _: value))
         with _length_limit(self._driver):
             result = self._driver.execute(f"SELECT {', '.join(aggregates)} FROM ({inner})", parameters)
             ((rows, missing, *texts),) = result.fetchall()
         return rows, missing, {name: text or b"" for name, text in zip(joined, texts, strict=False)}
+
+
+def _grouped(terms: list[str]) -> list[list[str]]:
+    return [terms[at : at + _MOST_TERMS] for at in range(0, len(terms), _MOST_TERMS)]
 
 
 def exact(value: Any) -> Any:
@@ -169,8 +189,7 @@ def _cut(text: bytes, separator: bytes, rows: int) -> pa.Array:
         data, ends = text.translate(None, separator), np.flatnonzero(view == separator[0])
         offsets[1:-1], offsets[-1] = ends - offsets[:-2], len(data)
         if _NULL in text:
-            valid = np.ones(rows, bool)
-            valid[np.searchsorted(ends, np.flatnonzero(view == _NULL[0]))] = False
+            valid = view.take(np.append(0, ends + 1), mode="clip") != _NULL[0]
     values = buffers.binary(data, offsets, valid)
     return values.view(pa.string()) if text.isascii() else values  # spares a slower check for UTF-8
 
