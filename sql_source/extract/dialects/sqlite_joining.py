@@ -40,7 +40,7 @@ class Joined(NamedTuple):
 
 
 class _Kept:
-    """SQLite prints too few digits of a float, so those come to Python: several in each call, as calls cost."""
+    """SQLite prints too few digits of a float, so those come to Python, several at a call."""
 
     def __init__(self, driver: sqlite3.Connection, number: int, names: list[str]) -> None:
         self._names = names
