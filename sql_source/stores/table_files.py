@@ -99,6 +99,8 @@ class TableFiles:
     def _write(self, table: Table, rows: str, in_place_of: Sequence[str] = ()) -> None:
         options = f"FORMAT parquet, FILE_SIZE_BYTES {FILE_BYTES}"
         with TemporaryDirectory(dir=self._folder) as folder, self._cursor() as db:
+            if _may_have_negative_zero(db, table, rows):  # which the dictionaries of DuckDB 1.4 take for 0.0
+                options += ", DICTIONARY_SIZE_LIMIT 0"
             db.execute(f"COPY {carriers.encoded(rows, table.carried)} TO {literal(folder)} ({options})")
             self._add(table, sorted(Path(folder).iterdir(), key=lambda file: (len(file.name), file.name)))
         for name in in_place_of:
@@ -123,3 +125,12 @@ class TableFiles:
                 self._bucket.put(name, file)
                 limits = dict(zip(ranged, ranges, strict=True))
                 table.files[name] = {"rows": rows, "bytes": file.stat().st_size, "ranges": limits}
+
+
+def _may_have_negative_zero(db: duck.Connection, table: Table, rows: str) -> bool:
+    tests = [
+        f"({quote(name)} = 0 AND signbit({quote(name)}))" if type_ in types.FLOATS else "true"
+        for name, type_ in table.columns.items()
+        if type_.rstrip("[]") in types.FLOATS
+    ]
+    return bool(tests and duck.count(db, f"(FROM {rows} WHERE {' OR '.join(tests)} LIMIT 1)"))
