@@ -12,14 +12,15 @@ from contextlib import suppress
 import duckdb
 
 from sql_source.core import duck
+from sql_source.load.workspace import MemoryBudget
 
 _FEWEST_TABLES = 40
 _SECONDS_A_TABLE = 0.004  # that a checkpoint may cost. With a long history or a large dataset they get rarer
 
 
 class Checkpoints:
-    def __init__(self, db: duck.Connection, catalog: str) -> None:
-        self._db, self._catalog = db, catalog
+    def __init__(self, db: duck.Connection, catalog: str, memory: MemoryBudget) -> None:
+        self._db, self._catalog, self._memory = db, catalog, memory
         self._written, self._due = 0, float(_FEWEST_TABLES)
         self._thread: threading.Thread | None = None
 
@@ -37,6 +38,7 @@ class Checkpoints:
 
     def _run(self) -> None:
         started = time.monotonic()
-        with suppress(duckdb.Error), self._db.cursor() as db:  # the log holds the rows meanwhile
+        # If it is refused, the log holds the rows meanwhile. One that ran out of memory would close the file.
+        with suppress(duckdb.Error), self._memory.lifted(), self._db.cursor() as db:
             db.execute(f"CHECKPOINT {duck.quote(self._catalog)}")
         self._due = max(_FEWEST_TABLES, (time.monotonic() - started) / _SECONDS_A_TABLE)

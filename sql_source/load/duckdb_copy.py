@@ -10,9 +10,10 @@ import duckdb
 
 from sql_source.core import duck
 from sql_source.core.errors import DestinationError
+from sql_source.load.workspace import MemoryBudget
 
 
-def publish(db: duck.Connection, catalog: str, path: Path) -> None:
+def publish(db: duck.Connection, catalog: str, path: Path, memory: MemoryBudget) -> None:
     """Write the copy aside, and swap it in. Those who have the old one open go on reading it."""
     # DuckDB does the copying: closing a second handle on the file would release this process's lock on it.
     name, aside = f"copy_{uuid.uuid4().hex}", path.with_name(f".{path.name}.new")
@@ -28,6 +29,8 @@ def publish(db: duck.Connection, catalog: str, path: Path) -> None:
         _log(path).unlink(missing_ok=True)  # a reader's changes to the old copy would corrupt the new one
         aside.replace(path)
     except (OSError, duckdb.Error) as error:
+        if memory.mends(error):
+            return publish(db, catalog, path, memory)
         raise DestinationError(
             f"The load is committed, but its copy could not be published at {path}: {error}. "
             "Check that there is room there and that you may write to it. The next run tries again."

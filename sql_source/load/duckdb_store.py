@@ -82,7 +82,7 @@ class DuckDbStore(Store):
         self._tables: dict[str, TableSchema] | None = None
         self._keep_settings("threads", "memory_limit", "autoinstall_known_extensions", "checkpoint_threshold")
         self.memory = MemoryBudget(db, config)
-        self._checkpoints = Checkpoints(db, self._dataset[0])
+        self._checkpoints = Checkpoints(db, self._dataset[0], self.memory)
         db.execute("SET autoinstall_known_extensions = false; SET enable_progress_bar = false")
         # A checkpoint that fails inside a commit makes a durable commit look failed. Closing does one anyway.
         db.execute("SET checkpoint_threshold = '1TB'")
@@ -138,7 +138,7 @@ class DuckDbStore(Store):
             self._checkpoints.wait()
             if self.copy and self._has_changed:
                 self._drop_stages()
-                duckdb_copy.publish(self.db, self._dataset[0], self.copy)
+                duckdb_copy.publish(self.db, self._dataset[0], self.copy, self.memory)
 
     def cursor(self) -> duck.Connection:
         return self.db.cursor().execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
@@ -146,7 +146,7 @@ class DuckDbStore(Store):
     def scratch(self, *, may_become_table: bool = False) -> str:
         if not (may_become_table and self._write):
             return quote(self._scratch, "main", super().scratch())
-        self._checkpoints.wait()  # one must not run out of memory beside a large stage
+        self._checkpoints.wait()  # a large stage would fill the memory that one is given
         with self.db.cursor() as db, suppress(duckdb.TransactionException):  # another thread just made it
             db.execute(f"CREATE SCHEMA IF NOT EXISTS {quote(*self._dataset)}")
         return quote(*self._dataset, super().scratch())

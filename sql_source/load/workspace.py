@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import duckdb
 import pyarrow as pa
@@ -15,27 +18,46 @@ _MEGABYTES_A_THREAD = 128
 _MEGABYTES_A_COLUMN = 0.5
 _SHARE_FOR_WRITING = 2 / 3
 _MOST_THREADS = 8  # one source connection cannot feed more
+_OUT_OF_MEMORY = re.compile("Out of Memory|(failed to|could not) (pin|allocate)")  # also inside other errors
 _MEGABYTES = {"MiB": 1, "GiB": 2**10, "TiB": 2**20}
 
 
 class MemoryBudget:
-    def __init__(self, db: duck.Connection, config: Config) -> None:
-        self._db = db
-        # DuckDB's own limit is most of the machine's memory.
-        amount, _, unit = duck.scalar(db, "SELECT current_setting('memory_limit')").partition(" ")
-        self._most = int(float(amount) * _MEGABYTES.get(unit, 0))
-        self._threads = threads = min(
-            duck.scalar(db, "SELECT current_setting('threads')"), os.cpu_count() or 1, _MOST_THREADS
-        )
-        default = _MEGABYTES_A_THREAD * max(threads, 2)
-        self._megabytes = self._limit = config.value("load", "memory_mb", kind=int, default=default)
-        db.execute(f"SET threads = {threads}; SET memory_limit = '{self._megabytes}MiB'")
+    """It holds from `start` on, for a run. A user's own query has all that DuckDB would give it."""
 
-    def double(self) -> bool:
-        """For work that ran out of memory. False at the limit."""
-        has_room = self._megabytes < self._most
+    def __init__(self, db: duck.Connection, config: Config) -> None:
+        self._db, self._lock, self._is_lifted = db, threading.Lock(), False
+        # DuckDB's own limit is most of the machine's memory.
+        limit, threads = duck.rows(db, "SELECT current_setting('memory_limit'), current_setting('threads')")[
+            0
+        ]
+        amount, _, unit = limit.partition(" ")
+        self._most = self._limit = int(float(amount) * _MEGABYTES.get(unit, 0))
+        self._threads = min(threads, os.cpu_count() or 1, _MOST_THREADS)
+        default = _MEGABYTES_A_THREAD * max(self._threads, 2)
+        self._megabytes = config.value("load", "memory_mb", kind=int, default=default)
+
+    def start(self) -> None:
+        self._db.execute(f"SET threads = {self._threads}")
+        self._set(self._megabytes)
+
+    def mends(self, error: Exception) -> bool:
+        """Double it if work has run out of memory, and the machine has more. Then that work can be redone."""
+        if not _OUT_OF_MEMORY.search(str(error)) or self._megabytes >= self._most:
+            return False
         self._raise_to(2 * self._megabytes)
-        return has_room
+        return True
+
+    @contextmanager
+    def lifted(self) -> Iterator[None]:
+        """For work that cannot be redone."""
+        self._is_lifted = True
+        try:
+            self._set(self._limit)
+            yield
+        finally:
+            self._is_lifted = False
+            self._set(self._limit)
 
     def cover(self, chunk: pa.Table) -> None:
         """Make room for such rows. DuckDB holds 2,048 of them at a time, and blocks for each column."""
@@ -44,8 +66,7 @@ class MemoryBudget:
 
     def spare(self) -> None:
         """While rows stream into the file, DuckDB would fill its memory with blocks that it has written."""
-        with suppress(duckdb.OutOfMemoryException):  # other work needs it now
-            self._set(round(self._megabytes * _SHARE_FOR_WRITING))
+        self._set(round(self._megabytes * _SHARE_FOR_WRITING))
 
     def restore(self) -> None:
         self._raise_to(self._megabytes)
@@ -56,6 +77,7 @@ class MemoryBudget:
             self._set(megabytes)
 
     def _set(self, megabytes: int) -> None:
-        with self._db.cursor() as db:
-            db.execute(f"SET memory_limit = '{megabytes}MiB'")
-        self._limit = megabytes
+        # A limit below what other work holds now is refused, and the higher one stays.
+        with self._lock, self._db.cursor() as db, suppress(duckdb.OutOfMemoryException):
+            self._limit = megabytes
+            db.execute(f"SET memory_limit = '{max(megabytes, self._most * self._is_lifted)}MiB'")

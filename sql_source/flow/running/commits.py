@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime as dt
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
@@ -15,8 +14,6 @@ from sql_source.flow.running.context import Context
 from sql_source.flow.running.table_load import TableLoad
 from sql_source.load import journal, quarantine, state
 from sql_source.load.store import Guard, Write
-
-_OUT_OF_MEMORY = re.compile("Out of Memory|(failed to|could not) (pin|allocate)")  # also inside other errors
 
 
 def publish(context: Context, loads: Sequence[TableLoad]) -> None:
@@ -46,7 +43,7 @@ def attempts(context: Context) -> Iterator[AbstractContextManager[None]]:
         try:
             yield
         except (duckdb.Error, OSError) as error:
-            is_due = bool(_OUT_OF_MEMORY.search(str(error))) and context.store.memory.double()
+            is_due = context.store.memory.mends(error)
             if not is_due:
                 raise _explained(context, error) from None
 

@@ -35,6 +35,7 @@ _WORST_FIRST = (DestinationError, SourceError, errors.ConfigError, errors.CheckF
 class Run:
     def __init__(self, context: Context, begin: Begin = TableLoad.begin) -> None:
         self.context, self.store, self.info = context, context.store, context.info
+        self.store.memory.start()
         self.errors: dict[str, SqlSourceError] = {}
         self.states = state.read(self.store, self.info.pipeline_name)
         self._begin_table, self._options = begin, context.options
