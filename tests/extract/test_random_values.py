@@ -149,11 +149,14 @@ def test_both_readers_treat_stray_sqlite_values_alike(sqlite, monkeypatch, seed)
         rows = (", ".join(random.choices(SQLITE_VALUES, k=len(SQLITE_TYPES))) for _ in range(1 + table % 3))
         inserts = (f"INSERT INTO t{table} VALUES (NULL, {row})" for row in rows)
         sqlite.run(f"CREATE TABLE t{table} (id INTEGER PRIMARY KEY, {columns})", *inserts)
+        # A union keeps its first part's declared types, and puts any value under them.
+        strays = ", ".join(random.choices(SQLITE_VALUES, k=len(SQLITE_TYPES)))
+        sqlite.run(f"CREATE VIEW v{table} AS SELECT * FROM t{table} UNION ALL SELECT 9, {strays}")
 
     def loaded(fast: str) -> list[Any]:
         monkeypatch.setenv("SOURCES__SQL_DATABASE__FAST_READER", fast)
         Path("copy.duckdb").unlink(missing_ok=True)
-        names = load(sql_source.sql_database(sqlite.url)).tables
+        names = load(sql_source.sql_database(sqlite.url, include_views=True)).tables
         unfit = "SELECT table_name, row_key, column_name FROM _sql_source_unfit ORDER BY ALL"
         return [*map(column_types, names), *map(texts, names), *ask(unfit)]
 

@@ -2,34 +2,45 @@
 
 from __future__ import annotations
 
+import sqlite3
+import uuid
 from typing import Any
 
 import sqlalchemy as sa
 
+from sql_source.core import duck
 from sql_source.core.chunk import CHUNK_BYTES
-from sql_source.extract.dialects.base import Blocks, Dialect
+from sql_source.extract.dialects.base import OURS, Blocks, Dialect, render, select
 from sql_source.extract.dialects.sqlite_joining import MOST_COLUMNS, Joiner
 from sql_source.extract.selection import Expression, Selection, bound, raw
 
 _ROWID: Expression = sa.literal_column("_rowid_")
+_RESERVED = ("true", "false")  # names that SQLite changes in a subquery
+_NO_ROOM = ("disk", "unable to open", "readonly")
 _FIRST_ROWS, _FIRST_VALUES = 4096, 200_000  # at most, in a block that may be read twice
 _MOST_ROWS = 122_880  # DuckDB's row group. Blocks that end where one does are written without a copy
 _BLOCK_BYTES = 2 * CHUNK_BYTES  # a block costs more to start here than in the other readers
-# The columns that matter to the key, if the table is a stored one and the file is in UTF-8.
+# The columns that matter to the key, if the table is a stored one.
 _COLUMNS = """
     SELECT c.name, c.pk, upper(t.sql) AS definition
     FROM sqlite_master t, pragma_table_xinfo(t.name) c
-    WHERE t.type = 'table' AND t.name = ? AND t.rootpage AND CAST('a' AS BLOB) = x'61'
+    WHERE t.type = 'table' AND t.name = ? AND t.rootpage
         AND (c.pk OR c.cid = 0 OR lower(c.name) = '_rowid_')
     ORDER BY c.pk
 """
 
 
 def read(connection: sa.Connection, selection: Selection, dialect: Dialect) -> Blocks:
-    # In a view even a text column may hold floats, of which SQLite prints too few digits.
-    if not (_suits(selection) and (key := _storage_key(connection, selection))):
+    suits, is_in_order = _suits(connection, selection), selection.order or selection.limit is not None
+    if suits and not is_in_order and (key := _storage_key(connection, selection)):
+        yield from _walk(connection, selection, dialect, key)
+    elif suits and (copy := _copy(connection, selection)):
+        yield from _walk(connection, copy, dialect, [_ROWID])
+    else:
         yield from dialect.read_rows(connection, selection)
-        return
+
+
+def _walk(connection: sa.Connection, selection: Selection, dialect: Dialect, key: list[Expression]) -> Blocks:
     joiner = Joiner(connection, selection, dialect)
     step = first = min(_FIRST_ROWS, _FIRST_VALUES // len(selection.schema.columns))
     # One statement serves a small table, and lets an increment use the cursor's index.
@@ -57,12 +68,30 @@ def read(connection: sa.Connection, selection: Selection, dialect: Dialect) -> B
         step = max(1, min(_MOST_ROWS - total % _MOST_ROWS, _BLOCK_BYTES * rows // size)) if rows else first
 
 
-def _suits(selection: Selection) -> bool:
+def _suits(connection: sa.Connection, selection: Selection) -> bool:
     columns = selection.schema.columns
-    holds_anything = any(c.type == "VARCHAR" and c.name in selection.unsized for c in columns)
-    is_plain = not (selection.order or selection.limit is not None or len(columns) > MOST_COLUMNS)
-    is_renamed = any(c.name.lower() in ("true", "false") for c in columns)  # by SQLite, in a subquery
-    return is_plain and not (holds_anything or is_renamed or any(c.type == "BLOB" for c in columns))
+    if len(columns) > MOST_COLUMNS or any(c.type == "BLOB" or c.name.lower() in _RESERVED for c in columns):
+        return False
+    if "encoding" not in connection.info:
+        connection.info["encoding"] = connection.exec_driver_sql("PRAGMA encoding").scalar()
+    return bool(connection.info["encoding"] == "UTF-8")
+
+
+def _copy(connection: sa.Connection, selection: Selection) -> Selection | None:
+    """Put rows that cannot be walked, such as a view's, in a temporary table. It ends with the session."""
+    name, names = f"sql_source_{uuid.uuid4().hex}", selection.schema.names
+    if not connection.get_execution_options().get(OURS) or "_rowid_" in map(str.lower, names):
+        return None
+    driver: Any = connection.connection.driver_connection
+    query, parameters = render(connection, select(selection, lambda value, _: raw(value)))
+    try:
+        driver.execute(f"CREATE TEMP TABLE {name} ({duck.names(names)})")  # no types, so no value changes
+        driver.execute(f"INSERT INTO {name} {query}", parameters)
+    except sqlite3.OperationalError as error:
+        if any(words in str(error) for words in _NO_ROOM):
+            return None
+        raise
+    return Selection(sa.table(name, *map(sa.column, names)), selection.schema, unsized=frozenset(names))
 
 
 def _storage_key(connection: sa.Connection, selection: Selection) -> list[Expression]:

@@ -60,6 +60,8 @@ class Joiner:
         self._connection, self._dialect = connection, dialect
         self._driver = cast(sqlite3.Connection, connection.connection.driver_connection)
         self._columns = {quote(column.name): column for column in selection.schema.columns}
+        # Into these, SQLite has put values as they came. It makes text of a number only for a declared type.
+        self._loose = {quote(name) for name in selection.unsized}
         self._odd: set[str] = set()
         kept = _grouped([name for name, column in self._columns.items() if _is_kept(column)])
         self._kept = [_Kept(self._driver, number, names) for number, names in enumerate(kept)]
@@ -93,7 +95,7 @@ class Joiner:
     def _join(self, selection: Selection, odd: set[str]) -> tuple[int, int, dict[str, bytes]]:
         """The number of rows, the number of NULLs in the odd columns, and the texts."""
         last_first = reversed(self._columns.items())  # then SQLite finds all of a row's values in one go
-        joined = {n: _joined(n, column, n in odd) for n, column in last_first if not _is_kept(column)}
+        joined = {n: _joined(n, c, n in odd, n in self._loose) for n, c in last_first if not _is_kept(c)}
         terms = _grouped([f"({name} ISNULL)" for name in joined if name in odd])
         nulls = " + ".join(f"({' + '.join(group)})" for group in terms)
         aggregates = [
@@ -142,7 +144,7 @@ def _separator(column: Column) -> bytes:
     return _TEXT_SEPARATOR if column.type in ("VARCHAR", "JSON") else b","
 
 
-def _joined(name: str, column: Column, is_odd: bool) -> str:
+def _joined(name: str, column: Column, is_odd: bool, is_loose: bool) -> str:
     null = f"'{_NULL.decode()}'"
     value = f"ifnull({name}, {null})" if column.nullable else name
     if is_odd and (size := _decimal(column)):  # as a whole number of its smallest unit, if it is one
@@ -151,7 +153,11 @@ def _joined(name: str, column: Column, is_odd: bool) -> str:
         is_short = f" AND {units} < 1e{_EXACT_DIGITS} AND {units} > -1e{_EXACT_DIGITS}" if is_long else ""
         unusual = f"WHEN {name} ISNULL THEN {null} ELSE '=' || sql_source_exact({name})"
         value = f"CASE WHEN {units} / 1e{size[1]} = {name}{is_short} THEN {units} {unusual} END"
-    elif column.type.startswith("TIMESTAMP") or column.type == "JSON":
+    elif (
+        column.type.startswith("TIMESTAMP")
+        or column.type == "JSON"
+        or (is_loose and column.type == "VARCHAR")
+    ):
         value = f"CASE WHEN typeof({name}) = 'real' THEN sql_source_exact({name}) ELSE {value} END"
     if is_odd and _separator(column) != b",":
         value += f", '{_TEXT_SEPARATOR.decode()}'"
