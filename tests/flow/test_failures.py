@@ -11,6 +11,7 @@ import pytest
 
 import sql_source
 from sql_source import DestinationError, SourceError
+from sql_source.load.change import Change
 from sql_source.load.duckdb_store import DuckDbStore
 from tests.flow.copies import ids, load, pipeline, query, table
 from tests.soak import soak
@@ -114,6 +115,24 @@ def test_a_commit_on_a_state_that_has_moved_reads_again(sqlite, monkeypatch):
 
     monkeypatch.setattr(DuckDbStore, "commit", after_a_rival)
     assert (load(table(sqlite, "id")).rows_loaded, ids()) == (0, [1, 2])
+
+
+def test_a_check_that_a_rival_made_fail_is_judged_again(sqlite, monkeypatch):
+    def run():
+        return load(table(sqlite, "id").expect_column_values_to_be_unique("id"))
+
+    sqlite.run("CREATE TABLE t (id INTEGER)", "INSERT INTO t VALUES (1)")
+    run()
+    sqlite.run("INSERT INTO t VALUES (2)")
+    sift = Change.sift
+
+    def before_a_rival(change):
+        monkeypatch.setattr(Change, "sift", sift)
+        sift(change)
+        run()
+
+    monkeypatch.setattr(Change, "sift", before_a_rival)
+    assert (run().status, ids()) == ("loaded", [1, 2])
 
 
 def test_a_locked_file_is_named_after_a_bounded_wait(grown):

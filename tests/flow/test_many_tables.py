@@ -48,7 +48,7 @@ def test_an_interrupted_run_leaves_no_thread_and_no_stage(sqlite):
         raise KeyboardInterrupt
 
     source, before = make(sqlite, 70), set(threading.enumerate())
-    source.t065.add_map(interrupt)
+    source.t069.add_map(interrupt)  # by then some are committed, however far judging lags
     with pytest.raises(KeyboardInterrupt):
         pipeline().run(source)
     assert set(threading.enumerate()) <= before

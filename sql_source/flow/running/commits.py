@@ -16,15 +16,15 @@ from sql_source.load import journal, quarantine, state
 from sql_source.load.store import Guard, Write
 
 
-def publish(context: Context, loads: Sequence[TableLoad]) -> None:
-    """The rows and state of the good loads, and the record of them all."""
+def publish(context: Context, loads: Sequence[TableLoad], doubted: Sequence[TableLoad] = ()) -> None:
+    """The rows and state of the good loads, and the record of them all. `doubted` can conflict too."""
     good = [load for load in loads if load.info.status == "loaded"]
     writes = _forgetting(context, [load.name for load in good if load.change and load.change.replaces])
     writes += [write for load in good for write in load.writes]
     if states := {load.name: load.next_state for load in good}:
         writes.append(state.write(context.info.pipeline_name, states, dt.datetime.now(dt.timezone.utc)))
     writes += journal.record(context.info, [load.info for load in loads])
-    _commit(context, writes, {load.name: load.state.version for load in good})
+    _commit(context, writes, {load.name: load.state.version for load in (*good, *doubted)})
 
 
 def drop(context: Context, versions: Mapping[str, int]) -> None:

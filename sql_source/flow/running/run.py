@@ -113,12 +113,15 @@ class Run:
             self._hold_back()
         loads = [self._waiting[name] for name in tables]
         good = [load for load in loads if load.info.status == "loaded"]
+        # A check may have failed only because it saw a part of another run's work.
+        doubted = [load for load in loads if isinstance(self.errors.get(load.name), errors.CheckFailed)]
+        doubted = doubted if tries and not self._options.atomic else []
         try:
-            commits.publish(self.context, loads)
+            commits.publish(self.context, loads, doubted)
             self.states |= {load.name: load.next_state for load in good}
         except DestinationError as error:
             if isinstance(error, Conflict) and tries:
-                self._read_again(good)
+                self._read_again([load for load in loads if load in good or load in doubted])
                 self._commit(tables, tries - 1)
             elif len(good) > 1 and not self._options.atomic:
                 for name in tables:  # find the table at fault, and let the others through
@@ -135,6 +138,7 @@ class Run:
         for load in loads:
             if self.states.get(load.name, TableState()).version != load.state.version:
                 load.close()
+                self.errors.pop(load.name, None)
                 *_, again = self._steps(load.name, load.resource)
                 self._wait(again)
 
