@@ -55,7 +55,7 @@ class Cursor:
         self.settled: list[Any] | None = None  # a number, and the tally of the rows behind it
         self._is_undisturbed = False
 
-    def watch_settled(self) -> None:
+    def watch_settled(self, *, is_limited: bool) -> None:
         """Before the read. While no mark has stood for a late window, an id may commit at any distance below.
 
         So tally the ids beyond the margin. They need no reading again for as long as their tally is the same.
@@ -63,10 +63,12 @@ class Cursor:
         if self.is_backfill or not self._scale.is_serial(self._mark) or self._stood() is not None:
             return
         with suppress(Cancelled):  # with no tally, the next run reads everything
-            if (before := self._saved.get("settled")) and before == self._tally(before[0]):
-                self.settled, self._is_undisturbed = before, True
-            elif (furthest := self.ask_mark(self.table)) is not None and self._scale.is_serial(furthest):
-                self.settled = self._tally(self._scale.floor(furthest, furthest))
+            if is_limited:  # a read of a few rows must not scan the rest
+                self.settled = self._tally_for(self._mark)
+            before = self._saved.get("settled")
+            self._is_undisturbed = before is not None and before == self._tally(before[0])
+            if not is_limited:
+                self.settled = before if self._is_undisturbed else self._tally_for(self.ask_mark(self.table))
 
     def narrow(self, limit: int | None = None, *, in_order: bool = False) -> Selection:
         """The rows to read. A limit counts only rows beyond the mark, so that each run gets further."""
@@ -168,8 +170,8 @@ class Cursor:
         if self._mark is None:
             return [self._start]
         earlier = self._stood()
-        if self._is_undisturbed and self.settled:
-            earlier = self.settled[0]
+        if self._is_undisturbed:
+            earlier = self._saved["settled"][0]
         elif earlier is None and self._scale.is_unix_time(self._mark):
             earlier = self._mark
         floor = self._scale.floor(self._mark, earlier)
@@ -183,6 +185,10 @@ class Cursor:
             mark for when, mark in self._saved.get("history", ()) if when <= self._saved["ran_at"] - window
         ]
         return old[-1] if old else None
+
+    def _tally_for(self, mark: Any) -> list[Any] | None:
+        is_serial = mark is not None and self._scale.is_serial(mark)
+        return self._tally(self._scale.floor(mark, mark)) if is_serial else None
 
     def _tally(self, edge: Any) -> list[Any]:
         """The count and a checksum of the ids behind an edge. In a bare count, a delete could hide a row."""

@@ -96,6 +96,18 @@ def test_an_id_that_was_under_way_during_the_first_load_arrives(db, last):
     assert ids() == [1, 2, 3, last - 1, last, last + 900_000]
 
 
+def test_a_limited_read_tallies_no_further_than_its_rows(sqlite):
+    sqlite.run("CREATE TABLE t (id INTEGER PRIMARY KEY)")
+    sqlite.insert("t", [(n * 1_000_000,) for n in range(1, 100)])
+    resource = table(sqlite, "id").add_limit(2, count_rows=True)
+    assert [load(resource).rows_read for _ in range(4)] == [2, 4, 5, 5]
+    ((state,),) = query("SELECT state FROM _sql_source_state")
+    assert json.loads(state)["progress"]["cursor"]["settled"][:2] == [5_900_000, 5]
+    sqlite.run("INSERT INTO t VALUES (7)")
+    load(resource)
+    assert ids() == [7, *range(1_000_000, 11_000_000, 1_000_000)]
+
+
 @pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
 @pytest.mark.parametrize("type_", ["smallint", "oid"])
 def test_a_narrow_kind_of_id_is_a_cursor(postgres, driver, type_):

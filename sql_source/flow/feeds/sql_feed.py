@@ -116,7 +116,7 @@ class SqlFeed(Feed):
             hints.incremental, self.database, self._reader.sized(table, unsized), saved.get("cursor", {})
         )
         if request.folder and plan.disposition != "replace":  # a later run will go on from this one
-            cursor.watch_settled()
+            cursor.watch_settled(is_limited=hints.limit is not None)
         has_versions = plan.merges and not plan.key_is_enforced
         can_compare = (
             cursor.is_ordered_here and plan.cursor in hints.chosen(table.schema) and not plan.is_mapped
