@@ -68,6 +68,17 @@ def test_a_full_disk(grown):
     assert_recovers(grown)
 
 
+def test_a_disk_that_fills_in_a_checkpoint_is_named_as_the_cause(sqlite):
+    def fill_up():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
+
+    sqlite.run(*(f"CREATE TABLE t{n} AS SELECT hex(randomblob(500)) AS v" for n in range(110)))
+    script = "import sys, sql_source as dlt; dlt.pipeline('copy').run(dlt.sql_database(sys.argv[1]))"
+    with python(script, sqlite.url, preexec_fn=fill_up) as run:
+        said = run.communicate()[1]
+    assert "checkpoint" in said and "File too large. Free some disk space" in said
+
+
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
 def test_a_signal(grown, sent):
     def heed_interrupts():

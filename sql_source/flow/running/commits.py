@@ -67,7 +67,8 @@ def _forgetting(context: Context, tables: list[str]) -> list[Write]:
 
 
 def _explained(context: Context, error: Exception) -> DestinationError:
-    reason = str(error).splitlines()[0].rstrip(".")
+    # After a checkpoint has failed, DuckDB refuses all work, and quotes the cause at the end.
+    reason = str(error).rpartition("Original error: ")[2].splitlines()[0].strip('"').rstrip(".")
     doing = "work in" if context.options.dry_run else "write to"
     is_full = "space" in reason or "too large" in reason
     remedy = " Free some disk space, and run again." if is_full else ""
