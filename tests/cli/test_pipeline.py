@@ -192,7 +192,8 @@ def test_a_run_that_was_stopped_between_commits_is_no_success(cli, shop, monkeyp
     def stop(row):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("sql_source.flow.running.run._BATCH_ROWS", 0)
+    for limit in ("run._BATCH_ROWS", "overlap._MOST_ROWS"):  # so that every table counts as large
+        monkeypatch.setattr(f"sql_source.flow.running.{limit}", 0)
     source = dlt.sql_database(shop.url).with_resources("customers", "orders")
     source.orders.add_map(stop)
     with pytest.raises(KeyboardInterrupt):

@@ -34,8 +34,8 @@ def test_a_value_of_50_megabytes(db, reader):
     assert digests(db, "t") == [md5(value) for value in sorted(values, key=len)]
 
 
-@pytest.mark.parametrize("filling", ["\r\n", "\n\r", '"\n', '\n"', "\ufeff"])
-def test_line_ends_and_quotes_across_the_parsers_steps(postgres, filling):
+@pytest.mark.parametrize("filling", ["\r\n", "\n\r", '"\n', '\n"', "\ufeff", "\\\n", "\\n"])
+def test_line_ends_and_escapes_across_the_parsers_steps(postgres, filling):
     values = [filling * (500_000 + n) for n in range(6)]
     postgres.run("CREATE TABLE t (v text)")
     postgres.insert("t", [(value,) for value in values])

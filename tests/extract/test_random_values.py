@@ -21,7 +21,7 @@ from tests.extract.copies import ask, column_types, load, texts
 
 SEED = int(os.environ.get("SEED", 1))
 ROWS = 5000  # more than the first block of SQLite's reader, and with the padding several of any other's
-LETTERS = "ab \"',\\\t\r\nN.\x01\x7féÿ\ufeff日😀"
+LETTERS = "ab \"',\\\t\r\nN.nbv\b\f\v\x01\x7féÿ\ufeff日😀"
 
 Maker = Callable[[Random], Any]
 

@@ -1,4 +1,4 @@
-"""PostgreSQL's fast reader: COPY as CSV, parsed by Arrow. No value becomes a Python object."""
+"""PostgreSQL's fast reader: COPY as text, parsed by Arrow. No value becomes a Python object."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import io
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import sqlalchemy as sa
 
@@ -18,6 +18,8 @@ from sql_source.core.schema import Column
 from sql_source.extract.dialects.base import Block, Blocks, render
 
 _STEP_BYTES = 2**21  # parsed at a time, so that they stay in the CPU's cache
+# https://www.postgresql.org/docs/current/sql-copy.html
+_ESCAPES = {b"\\n": b"\n", b"\\r": b"\r", b"\\t": b"\t", b"\\b": b"\b", b"\\f": b"\f", b"\\v": b"\v"}
 
 
 def read(
@@ -25,7 +27,7 @@ def read(
 ) -> Blocks:
     driver: Any = connection.connection.driver_connection
     select, parameters = render(connection, query)
-    statement = f"COPY ({select}\n) TO STDOUT (FORMAT csv, ENCODING '{encoding}')"
+    statement = f"COPY ({select}\n) TO STDOUT (FORMAT text, ENCODING '{encoding}')"
     text = pa.string() if encoding == "UTF8" else pa.binary()
 
     def copy(put: Callable[[Block], None]) -> None:
@@ -58,9 +60,7 @@ class _WholeRows(io.RawIOBase):
     def write(self, data: Any) -> int:
         # A first line of our own stops Arrow from taking a value's leading U+FEFF for a byte order mark.
         rows = b"".join([self._pending or b"-\n", data])
-        is_whole = (
-            rows.endswith(b"\n") and np.count_nonzero(np.frombuffer(rows, np.uint8) == ord('"')) % 2 == 0
-        )
+        is_whole = rows.endswith(b"\n")
         self._pending = b"" if is_whole else rows
         if is_whole:
             self._deliver(rows)
@@ -69,29 +69,39 @@ class _WholeRows(io.RawIOBase):
 
 def _parse(rows: bytes, columns: Sequence[Column], text: pa.DataType) -> list[pa.Array]:
     typed = [types.to_arrow(c.type) if _arrow_reads(c.type) else text for c in columns]
-    whole = len(rows) + 1
     try:
-        # Arrow drops the \n of a \r\n that lies across two steps, even inside a value.
-        return _read_csv(rows, typed, whole if b"\r" in rows else _STEP_BYTES)
+        arrays = _cut(rows, typed, _STEP_BYTES)
     except pa.ArrowInvalid:  # a very long row, or a value such as `infinity`, which `fit` takes from here
-        return _read_csv(rows, [text] * len(columns), whole)
+        arrays = _cut(rows, [text] * len(columns), len(rows) + 1)
+    return [_unescaped(array) if array.type == text else array for array in arrays]
+
+
+def _unescaped(values: pa.Array) -> pa.Array:
+    data = bytes(values.buffers()[2] or b"")
+    if b"\\" not in data:
+        return values
+    steps = [(escape, letter) for escape, letter in _ESCAPES.items() if escape in data]
+    if b"\\\\" in data:  # no text holds a NUL, so that can stand for a backslash meanwhile
+        steps = [(b"\\\\", b"\0"), *steps, (b"\0", b"\\")] if steps else [(b"\\\\", b"\\")]
+    for old, new in steps:
+        values = pc.replace_substring(values, old, new)
+    return values
 
 
 def _arrow_reads(type_: str) -> bool:
     return types.is_number(type_) or type_ in types.MOMENTS or type_ in ("BOOLEAN", "TIME")
 
 
-def _read_csv(rows: bytes, column_types: list[pa.DataType], step: int) -> list[pa.Array]:
+def _cut(rows: bytes, column_types: list[pa.DataType], step: int) -> list[pa.Array]:
     names = [str(position) for position in range(len(column_types))]
     table = pyarrow.csv.read_csv(
         pa.BufferReader(rows),
         pyarrow.csv.ReadOptions(column_names=names, skip_rows=1, use_threads=False, block_size=step),
-        pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
+        pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False, ignore_empty_lines=False),
         pyarrow.csv.ConvertOptions(
             column_types=dict(zip(names, column_types, strict=True)),
-            null_values=[""],
+            null_values=[r"\N"],
             strings_can_be_null=True,
-            quoted_strings_can_be_null=False,
             true_values=["t"],
             false_values=["f"],
             check_utf8=False,
