@@ -157,7 +157,7 @@ def test_both_readers_treat_stray_sqlite_values_alike(sqlite, monkeypatch, seed)
         monkeypatch.setenv("SOURCES__SQL_DATABASE__FAST_READER", fast)
         Path("copy.duckdb").unlink(missing_ok=True)
         names = load(sql_source.sql_database(sqlite.url, include_views=True)).tables
-        unfit = "SELECT table_name, row_key, column_name FROM _sql_source_unfit ORDER BY ALL"
+        unfit = "SELECT table_name, row_key, column_name, value FROM _sql_source_unfit ORDER BY ALL"
         return [*map(column_types, names), *map(texts, names), *ask(unfit)]
 
     assert loaded("true") == loaded("false")

@@ -147,17 +147,14 @@ def _separator(column: Column) -> bytes:
 def _joined(name: str, column: Column, is_odd: bool, is_loose: bool) -> str:
     null = f"'{_NULL.decode()}'"
     value = f"ifnull({name}, {null})" if column.nullable else name
+    may_hide_floats = column.type.startswith(("TIME", "JSON")) or (is_loose and column.type == "VARCHAR")
     if is_odd and (size := _decimal(column)):  # as a whole number of its smallest unit, if it is one
         units = f"CAST({name} * {10 ** size[1] * _NUDGE!r} AS INT)"
         is_long = sum(size) > _EXACT_DIGITS  # otherwise `_decode` finds such a number too large
         is_short = f" AND {units} < 1e{_EXACT_DIGITS} AND {units} > -1e{_EXACT_DIGITS}" if is_long else ""
         unusual = f"WHEN {name} ISNULL THEN {null} ELSE '=' || sql_source_exact({name})"
         value = f"CASE WHEN {units} / 1e{size[1]} = {name}{is_short} THEN {units} {unusual} END"
-    elif (
-        column.type.startswith("TIMESTAMP")
-        or column.type == "JSON"
-        or (is_loose and column.type == "VARCHAR")
-    ):
+    elif may_hide_floats or (is_odd and column.type == "DATE"):
         value = f"CASE WHEN typeof({name}) = 'real' THEN sql_source_exact({name}) ELSE {value} END"
     if is_odd and _separator(column) != b",":
         value += f", '{_TEXT_SEPARATOR.decode()}'"
@@ -169,7 +166,9 @@ def _count(text: bytes, byte: bytes) -> int:
 
 
 def _is_plain(text: bytes, column: Column, rows: int) -> bool:
-    may_be_rounded = _decimal(column) and (b"." in text or b"Inf" in text)  # as SQLite prints any float
+    may_be_rounded = column.type.startswith(("DECIMAL", "DATE")) and (
+        b"." in text or b"Inf" in text
+    )  # as SQLite prints any float
     return not may_be_rounded and _NULL not in text and _count(text, b",") == rows - 1
 
 
