@@ -28,9 +28,8 @@ class MemoryBudget:
     def __init__(self, db: duck.Connection, config: Config) -> None:
         self._db, self._lock, self._is_lifted = db, threading.Lock(), False
         # DuckDB's own limit is most of the machine's memory.
-        limit, threads = duck.rows(db, "SELECT current_setting('memory_limit'), current_setting('threads')")[
-            0
-        ]
+        settings = "SELECT current_setting('memory_limit'), current_setting('threads')"
+        ((limit, threads),) = duck.rows(db, settings)
         amount, _, unit = limit.partition(" ")
         self._most = self._limit = int(float(amount) * _MEGABYTES.get(unit, 0))
         self._threads = min(threads, os.cpu_count() or 1, _MOST_THREADS)
