@@ -6,7 +6,7 @@ import functools
 import pickle
 import uuid
 from collections.abc import Callable
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -105,6 +105,7 @@ class Workers:
         self._folder, self._executor = job.folder, executor
         is_here = executor is None or isinstance(executor, ThreadPoolExecutor)
         self._job = job if is_here else _Shipped.of(job)
+        self._has_begun = False
 
     def start(self, after: Boundary, last: Boundary) -> Callable[[], list[Part]]:
         """Begin on a piece. Calling the result waits for its parts."""
@@ -113,7 +114,10 @@ class Workers:
         try:
             future = self._executor.submit(read_piece, self._job, uuid.uuid4().hex, after, last)
         except RuntimeError as error:
+            if self._has_begun and isinstance(error, BrokenExecutor):  # before we waited for that worker
+                raise _stopped(error) from None
             raise ConfigError(f"The executor takes no work: {error}. Pass one that is running.") from None
+        self._has_begun = True
         return functools.partial(_outcome, future)
 
     def fetch(self, part: Part, target: Path) -> None:
@@ -141,10 +145,14 @@ class Workers:
 def _outcome(future: Future[list[Part] | Exception]) -> list[Part]:
     try:
         outcome = future.result()
-    except Exception as error:  # its text is not ours, and may quote a row or a password
-        raise SourceError(
-            f"A worker stopped with {type(error).__name__}. Look in the executor's log, and run again."
-        ) from None
+    except Exception as error:
+        raise _stopped(error) from None
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
+
+
+def _stopped(error: Exception) -> SourceError:
+    """The error's text is not ours, and may quote a row or a password."""
+    name = type(error).__name__
+    return SourceError(f"A worker stopped with {name}. Look in the executor's log, and run again.")
