@@ -5,14 +5,16 @@ Until a checkpoint, each one holds memory, and the room of the table that it rep
 
 from __future__ import annotations
 
+import logging
 import threading
 import time
-from contextlib import suppress
 
 import duckdb
 
 from sql_source.core import duck
 from sql_source.load.workspace import MemoryBudget
+
+log = logging.getLogger("sql_source")
 
 _FEWEST_TABLES = 40
 _SECONDS_A_TABLE = 0.004  # that a checkpoint may cost. With a long history or a large dataset they get rarer
@@ -38,7 +40,12 @@ class Checkpoints:
 
     def _run(self) -> None:
         started = time.monotonic()
-        # If it is refused, the log holds the rows meanwhile. One that ran out of memory would close the file.
-        with suppress(duckdb.Error), self._memory.lifted(), self._db.cursor() as db:
-            db.execute(f"CHECKPOINT {duck.quote(self._catalog)}")
+        try:
+            # One that ran out of memory would close the file.
+            with self._memory.lifted(), self._db.cursor() as db:
+                db.execute(f"CHECKPOINT {duck.quote(self._catalog)}")
+        except duckdb.TransactionException:
+            pass  # another transaction is open, and the log holds the rows meanwhile
+        except duckdb.Error:  # DuckDB gives the cause to the next statement, but may not say where it arose
+            log.warning("A checkpoint of the DuckDB file failed. The tables that were committed are safe.")
         self._due = max(_FEWEST_TABLES, (time.monotonic() - started) / _SECONDS_A_TABLE)
