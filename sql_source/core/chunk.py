@@ -17,6 +17,7 @@ ORIGIN = Column("_sql_source_origin", "BLOB")  # tells apart the keys that rows 
 WORKING = {column.name for column in (UNFIT, POSITION, ORIGIN)}
 
 CHUNK_BYTES = 8 * 2**20
+ROW_GROUP = 122_880  # DuckDB's. Chunks that end where one does are written without a copy
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,11 @@ from sql_source.extract.sizing import without_exponents
 
 _CANNOT_CONVERT = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError, OverflowError)
 _LONGEST_INTERVAL_HOURS = 2_562_000  # Arrow counts an interval's time in 64 bits of nanoseconds
-_YEAR_ONE = {  # as Arrow counts it
-    pa.date32(): -719_162,
-    **dict.fromkeys([pa.timestamp("us"), pa.timestamp("us", "UTC")], -719_162 * 86_400 * 10**6),
+_DAYS, _DAY = range(-719_162, 2_932_897), 86_400 * 10**6
+YEARS_1_TO_9999 = {  # as Arrow counts them, from 1970
+    pa.date32(): _DAYS,
+    pa.timestamp("us"): range(_DAYS.start * _DAY, _DAYS.stop * _DAY),
+    pa.timestamp("us", "UTC"): range(_DAYS.start * _DAY, _DAYS.stop * _DAY),
 }
 _OFFSET = r"(Z|[-+]\d\d(:?\d\d){0,2})"
 
@@ -94,8 +96,8 @@ def natural(values: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, str]:
 
 def without_year_zero(times: pa.Array, text: pa.Array) -> pa.Array:
     """Arrow reads the year 0000 as 1 BC. In MySQL and SQLite it stands for an unknown one."""
-    first = _YEAR_ONE.get(times.type)
-    if first is None or (pc.min(times).value or 0) >= first:
+    years = YEARS_1_TO_9999.get(times.type)
+    if years is None or (pc.min(times).value or 0) >= years.start:
         return times
     return pc.if_else(pc.starts_with(text, "0000"), None, times)
 

@@ -23,12 +23,6 @@ def _json_number(text: str) -> float | Decimal:
     return number if repr(number) == text or Decimal(repr(number)) == Decimal(text) else Decimal(text)
 
 
-_DAYS, _DAY = range(-719_162, 2_932_897), 86_400 * 10**6  # of the years 1 to 9999, counted from 1970
-_PYTHONS_RANGE = {
-    pa.date32(): _DAYS,
-    pa.timestamp("us"): range(_DAYS.start * _DAY, _DAYS.stop * _DAY),
-    pa.timestamp("us", "UTC"): range(_DAYS.start * _DAY, _DAYS.stop * _DAY),
-}
 _JSON = json.JSONDecoder(parse_float=_json_number)
 
 
@@ -93,10 +87,10 @@ def after_map(values: list[Any], before: list[Any], array: pa.Array, type_: str)
 
 def _are_usual_times(array: pa.Array) -> bool:
     """Whether these are dates or times, all in the years that Python has."""
-    if array.type not in _PYTHONS_RANGE:
+    if array.type not in fit.YEARS_1_TO_9999:
         return False
     ends = (end.value for end in pc.min_max(array).values())
-    return all(end is None or end in _PYTHONS_RANGE[array.type] for end in ends)
+    return all(end is None or end in fit.YEARS_1_TO_9999[array.type] for end in ends)
 
 
 def _object_or_text(value: pa.Scalar, text: str | None) -> Any:

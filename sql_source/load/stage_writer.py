@@ -8,14 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 import pyarrow as pa
 
 from sql_source.core import duck
-from sql_source.core.chunk import CHUNK_BYTES, Chunk
+from sql_source.core.chunk import CHUNK_BYTES, ROW_GROUP, Chunk
 from sql_source.core.duck import names, quote
 from sql_source.core.schema import Column
 from sql_source.core.threads import Abandoned, Channel
 from sql_source.load import evolve
 from sql_source.load.store import Store
 
-_ROW_GROUP = 122_880  # DuckDB's
 _MOST_BYTES = 4 * CHUNK_BYTES
 _SAMPLE_ROWS = 2048
 
@@ -84,8 +83,8 @@ def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:
     waiting = None
     for table in tables:
         waiting = table if waiting is None else pa.concat_tables([waiting, table])
-        while len(waiting) >= _ROW_GROUP or waiting.nbytes >= _MOST_BYTES:
-            yield from waiting.slice(0, _ROW_GROUP).combine_chunks().to_batches()
-            waiting = pa.Table.from_batches(waiting[_ROW_GROUP:].to_batches(), waiting.schema)
+        while len(waiting) >= ROW_GROUP or waiting.nbytes >= _MOST_BYTES:
+            yield from waiting.slice(0, ROW_GROUP).combine_chunks().to_batches()
+            waiting = pa.Table.from_batches(waiting[ROW_GROUP:].to_batches(), waiting.schema)
     if waiting is not None:
         yield from waiting.combine_chunks().to_batches()

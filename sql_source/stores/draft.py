@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from sql_source.core import duck, types
-from sql_source.core.chunk import CHUNK_BYTES, WORKING, Chunk
+from sql_source.core.chunk import CHUNK_BYTES, ROW_GROUP, WORKING, Chunk
 from sql_source.core.schema import Column
 from sql_source.load.stage import Stage
 
@@ -23,7 +23,6 @@ FILE_BYTES = 32 * 2**20  # a merge rewrites each file that it touches
 
 # A row group is written once it has enough rows and bytes, or so many bytes that its rows do not matter.
 _GROUP_ROWS, _GROUP_BYTES, _MOST_BYTES = 30_000, CHUNK_BYTES // 2, 4 * CHUNK_BYTES
-_MOST_ROWS = 122_880  # as in DuckDB's files
 _SAMPLE_ROWS = 2048
 # Those that Arrow writes as DuckDB does.
 _PLAIN = (*types.INTEGERS, *types.FLOATS, *types.MOMENTS, "BOOLEAN", "VARCHAR", "BLOB")
@@ -77,8 +76,8 @@ class Draft:
         self._waiting, self._waiting_rows, self._waiting_bytes = [], 0, 0
         self._rows += len(rows)
         self._stage.store.memory.cover(rows)
-        for start in range(0, len(rows), _MOST_ROWS):
-            self._write(rows.slice(start, _MOST_ROWS))
+        for start in range(0, len(rows), ROW_GROUP):
+            self._write(rows.slice(start, ROW_GROUP))
 
     def _write(self, rows: pa.Table) -> None:
         import pyarrow.parquet as pq

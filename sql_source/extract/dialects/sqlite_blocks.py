@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from sql_source.core import duck
-from sql_source.core.chunk import CHUNK_BYTES
+from sql_source.core.chunk import CHUNK_BYTES, ROW_GROUP
 from sql_source.extract.dialects.base import OURS, Blocks, Dialect, render, select
 from sql_source.extract.dialects.sqlite_joining import MOST_COLUMNS, Joiner
 from sql_source.extract.selection import Expression, Selection, bound, raw
@@ -18,7 +18,6 @@ _ROWID: Expression = sa.literal_column("_rowid_")
 _RESERVED = ("true", "false")  # names that SQLite changes in a subquery
 _NO_ROOM = ("disk", "unable to open", "readonly")
 _FIRST_ROWS, _FIRST_VALUES = 4096, 200_000  # at most, in a block that may be read twice
-_MOST_ROWS = 122_880  # DuckDB's row group. Blocks that end where one does are written without a copy
 _BLOCK_BYTES = 2 * CHUNK_BYTES  # a block costs more to start here than in the other readers
 # The columns that matter to the key, if the table is a stored one.
 _COLUMNS = """
@@ -44,7 +43,7 @@ def _walk(connection: sa.Connection, selection: Selection, dialect: Dialect, key
     joiner = Joiner(connection, selection, dialect)
     step = first = min(_FIRST_ROWS, _FIRST_VALUES // len(selection.schema.columns))
     # One statement serves a small table, and lets an increment use the cursor's index.
-    most = _MOST_ROWS if selection.filters else first
+    most = ROW_GROUP if selection.filters else first
     block, rows, size = joiner.read(selection.first(most), at_one_try=True)
     if block and rows < most:
         yield from [block] if rows else []
@@ -65,7 +64,7 @@ def _walk(connection: sa.Connection, selection: Selection, dialect: Dialect, key
         yield from dialect.read_rows(connection, part) if block is None else [block] if rows else []
         after, is_dense = [sa.tuple_(*key) > edge], key[0] is _ROWID and rows > step // 2
         total += rows if is_dense else 0
-        step = max(1, min(_MOST_ROWS - total % _MOST_ROWS, _BLOCK_BYTES * rows // size)) if rows else first
+        step = max(1, min(ROW_GROUP - total % ROW_GROUP, _BLOCK_BYTES * rows // size)) if rows else first
 
 
 def _suits(connection: sa.Connection, selection: Selection) -> bool:
