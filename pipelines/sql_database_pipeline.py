@@ -23,6 +23,7 @@ def load_demo_shop() -> dlt.LoadInfo:
     source = sql_database(demo.shop(SHOP_FILE))
 
     # With a cursor, a run loads only new and changed rows, and merges them by the table's key.
+    # It also audits the table, and moves a row that has left the source to <table>__deleted.
     for table in source.resources.values():
         table.apply_hints(incremental=dlt.sources.incremental("updated_at"))
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import sqlite3
-import tempfile
 from contextlib import closing
 from datetime import datetime, timedelta
 from itertools import product
 from pathlib import Path
 from random import Random
 from typing import Any
+
+from sql_source.core.atomic import replacing
 
 _SCHEMA = """
 CREATE TABLE customers (
@@ -71,12 +72,8 @@ def shop(path: str | os.PathLike[str] = "shop.db") -> str:
     """
     file = Path(path).resolve()
     if not file.exists():
-        file.parent.mkdir(parents=True, exist_ok=True)
-        # Built aside, so that an interrupted run leaves no half-made shop for the next one to keep.
-        with tempfile.TemporaryDirectory(dir=file.parent) as folder:
-            draft = Path(folder, file.name)
-            _write(draft)
-            draft.replace(file)
+        with replacing(file) as temporary:  # an interrupted run must not leave a half-made shop
+            _write(temporary)
     return f"sqlite:///{file}"
 
 

@@ -1,4 +1,7 @@
-"""Throwaway PostgreSQL and MariaDB servers, started from the installed programs on free loopback ports.
+"""Throwaway database servers on free loopback ports.
+
+They are the installed PostgreSQL and MariaDB. Under scripts/newest-servers they are the newest PostgreSQL and
+Oracle's MySQL, and `IS_MARIADB` is false.
 
 with postgres_server(max_connections=10) as server, server.database() as db:
     db.run("CREATE TABLE ...")
@@ -15,8 +18,9 @@ import tempfile
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from unittest import SkipTest
@@ -28,6 +32,18 @@ from tests.databases import Database
 
 USER = "tester"
 PASSWORD = "hunter2-s3cret"
+
+_NEWEST = os.environ.get("TEST_SERVER_PROGRAMS")
+IS_MARIADB = not _NEWEST
+
+# The settings with which a server's log names the rows that change.
+LOGICAL = {
+    "wal_level": "logical",
+    "wal_writer_delay": "5ms",
+    "autovacuum": "off",
+    "max_prepared_transactions": 2,
+}
+BINARY_LOG = {"log_bin": "binlog", "server_id": 1, "binlog_format": "ROW", "sync_binlog": 0}
 
 
 @dataclass(frozen=True)
@@ -44,7 +60,7 @@ class Server:
         """A database that exists already, such as a primary's on its standby."""
         return Database(self.kind, self.url(database))
 
-    @property
+    @cached_property
     def admin(self) -> Database:
         return self.open("postgres" if self.kind == "postgres" else "mysql")
 
@@ -65,14 +81,14 @@ class Server:
         for (session,) in self.admin.rows(
             f"SELECT id FROM information_schema.processlist WHERE db = '{name}'"
         ):
-            # 1094: the session has just ended by itself.
-            self.admin.run(f"BEGIN NOT ATOMIC DECLARE EXIT HANDLER FOR 1094 BEGIN END; KILL {session}; END")
+            with suppress(sa.exc.OperationalError):  # the session has just ended by itself
+                self.admin.run(f"KILL {session}")
         self.admin.run(f"DROP DATABASE IF EXISTS {name}")
 
 
 @contextmanager
-def postgres_server(**settings: Any) -> Iterator[Server]:
-    """`settings` are those of postgresql.conf."""
+def postgres_server(*, next_transaction: int | None = None, **settings: Any) -> Iterator[Server]:
+    """`settings` are those of postgresql.conf. `next_transaction` is a 32-bit id to go on from."""
     with _server_folder() as folder:
         (folder / "password").write_text(PASSWORD)
         _run(
@@ -80,6 +96,8 @@ def postgres_server(**settings: Any) -> Iterator[Server]:
             *(f"--pgdata={folder}/data", f"--username={USER}", f"--pwfile={folder}/password"),
             *("--auth=scram-sha-256", "--encoding=UTF8", "--locale=C.UTF-8", "--no-sync"),
         )
+        if next_transaction:
+            _skip_to_transaction(folder, next_transaction)
         with _serve_postgres(folder, settings) as server:
             yield server
 
@@ -98,15 +116,49 @@ def postgres_standby(primary: Server, **settings: Any) -> Iterator[Server]:
 
 
 @contextmanager
+def pgbouncer(server: Server, **settings: Any) -> Iterator[Server]:
+    """PgBouncer in transaction mode, in front of `server`. `settings` are those of pgbouncer.ini.
+
+    `pooler.open(database.engine.url.database)` reaches one of the server's databases through it.
+    """
+    daemon = program("pgbouncer", "pgbouncer")
+    with _server_folder() as folder:
+        pooler = Server("postgres", free_port())
+        (folder / "users.txt").write_text(f'"{USER}" "{PASSWORD}"\n')
+        defaults = {
+            "listen_addr": "127.0.0.1",
+            "listen_port": pooler.port,
+            "unix_socket_dir": "",
+            "auth_type": "scram-sha-256",
+            "auth_file": folder / "users.txt",
+            "pool_mode": "transaction",
+            "server_round_robin": 1,  # code that counts on keeping its session must not pass by luck
+        }
+        lines = ["[databases]", f"* = host=127.0.0.1 port={server.port}", "[pgbouncer]"]
+        lines += [f"{name} = {value}" for name, value in (defaults | settings).items()]
+        (folder / "pgbouncer.ini").write_text("\n".join(lines))
+        with _serving(pooler, folder, [daemon, f"{folder}/pgbouncer.ini"], stop=signal.SIGKILL):
+            yield pooler
+
+
+@contextmanager
 def mysql_server(*, tls: bool = False, **settings: Any) -> Iterator[Server]:
     """`settings` are those of my.cnf. With `tls`, the server's `certificates` name the files for a client."""
-    daemon = program("mariadbd", "mariadb-server")
+    daemon = program("mariadbd" if IS_MARIADB else "mysqld", "mariadb-server")
     with _server_folder() as folder:
         server = Server("mysql", free_port(), make_certificates(folder) if tls else None)
-        storage = ("--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=32M")
-        _run(program("mariadb-install-db", "mariadb-server"), *storage, "--skip-test-db")
+        storage = ["--no-defaults", f"--datadir={folder}/data", f"--tmpdir={folder}"]
+        if IS_MARIADB:
+            storage += ["--innodb-log-file-size=32M"]
+            _run(program("mariadb-install-db", "mariadb-server"), *storage, "--skip-test-db")
+        else:
+            storage += ["--innodb-redo-log-capacity=32M", "--skip-log-bin", "--innodb-flush-method=nosync"]
+            if "lower_case_table_names" in settings:  # MySQL fixes this when it creates its data folder
+                storage += [f"--lower-case-table-names={settings['lower_case_table_names']}"]
+            _run(daemon, *storage, "--initialize-insecure")
         (folder / "init.sql").write_text(
-            f"GRANT ALL ON *.* TO {USER}@'127.0.0.1' IDENTIFIED BY '{PASSWORD}' WITH GRANT OPTION;\n"
+            f"CREATE USER {USER}@'127.0.0.1' IDENTIFIED BY '{PASSWORD}';\n"
+            f"GRANT ALL ON *.* TO {USER}@'127.0.0.1' WITH GRANT OPTION;\n"
         )
         defaults = {
             "bind_address": "127.0.0.1",
@@ -120,10 +172,12 @@ def mysql_server(*, tls: bool = False, **settings: Any) -> Iterator[Server]:
             "innodb_doublewrite": 0,
             "max_allowed_packet": "256M",
         }
+        if not IS_MARIADB:
+            defaults |= {"mysqlx": 0, "secure_file_priv": "NULL"}
         if files := server.certificates:
             defaults |= {"ssl_ca": files.ca, "ssl_cert": files.server_cert, "ssl_key": files.server_key}
         else:
-            defaults |= {"ssl": 0}
+            defaults |= {"ssl": 0} if IS_MARIADB else {"tls_version": ""}
         options = [f"--{name}={value}" for name, value in (defaults | settings).items()]
         with _serving(server, folder, [daemon, *storage, *options], stop=signal.SIGKILL):
             yield server
@@ -131,8 +185,9 @@ def mysql_server(*, tls: bool = False, **settings: Any) -> Iterator[Server]:
 
 def program(name: str, package: str) -> str:
     """The path of an installed program. Without it the test is skipped, except in CI, where it fails."""
-    newest_first = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-    folders = [*map(str, newest_first), *os.get_exec_path(), "/usr/sbin"]
+    installed = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
+    # PostgreSQL's programs must all be of one version.
+    folders = [*([_NEWEST] if _NEWEST else installed), *os.get_exec_path(), "/usr/sbin"]
     if found := shutil.which(name, path=os.pathsep.join(folders)):
         return found
     message = f"{name} is not installed. To run this test: sudo apt-get install {package}"
@@ -143,6 +198,15 @@ def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def _skip_to_transaction(folder: Path, xid: int) -> None:
+    with _serve_postgres(folder, {}) as server:
+        server.admin.run("VACUUM FREEZE", "CHECKPOINT")  # or the catalogue's rows would lie in the future
+    ids = (f"--next-transaction-id={xid}", f"--oldest-transaction-id={xid}")
+    _run(program("pg_resetwal", "postgresql"), "--force", *ids, f"{folder}/data")
+    # The server expects the file that holds the status of that transaction.
+    _run("truncate", "--size=256K", f"{folder}/data/pg_xact/{xid // 2**20:04X}")
 
 
 @contextmanager

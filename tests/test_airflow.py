@@ -14,9 +14,11 @@ from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
+import sqlalchemy as sa
 
-from tests.flow.copies import query
-from tests.servers import PASSWORD, free_port
+from tests.databases import Database
+from tests.pipelines.copies import query
+from tests.servers import PASSWORD, free_port, mysql_server
 
 ROOT = Path(__file__).parent.parent
 PROGRAM = Path(os.environ.get("AIRFLOW_VENV", "")).resolve() / "bin" / "airflow"
@@ -26,6 +28,12 @@ ORDERS = [
     (3, "2024-01-02 00:00"),
     (4, "2024-01-03 00:00"),
 ]
+LOAD = """
+import sql_source
+from sql_source.airflow import connection
+
+sql_source.pipeline("copy", dataset_name="data").run(sql_source.sql_table(connection("shop"), "t"))
+"""
 
 pytestmark = pytest.mark.skipif(
     "AIRFLOW_VENV" not in os.environ, reason="Run these with scripts/test-airflow"
@@ -37,6 +45,7 @@ class Airflow:
         self.home, self.port = home, free_port()
         self.environment = {
             "PATH": f"{PROGRAM.parent}:{os.defpath}",
+            "PYTHONPATH": str(ROOT),
             "AIRFLOW_HOME": str(home),
             "AIRFLOW__CORE__DAGS_FOLDER": str(ROOT / "tests" / "airflow_dags"),
             "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
@@ -47,7 +56,7 @@ class Airflow:
             "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"http://127.0.0.1:{self.port}/execution/",
             "AIRFLOW__API_AUTH__JWT_SECRET": "0123456789abcdef" * 4,
             "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "120",
-            "AIRFLOW_CONN_SHOP": url.replace("postgresql", "postgres") + "?sslmode=disable",
+            "AIRFLOW_CONN_SHOP": url.replace("postgresql", "postgres") + "?sslmode=disable&cursor=dictcursor",
             "AIRFLOW_VAR_SHOP_URL": url,
             "DLT_PROJECT_DIR": str(home),
             "SHOP_URL": url,
@@ -156,3 +165,48 @@ def test_a_run_with_no_interval_goes_by_the_mark_with_credentials_from_a_variabl
 def test_a_failed_check_fails_its_task_without_retries(airflow):
     assert airflow.tasks("checked") == [("shop.customers", "success", 1), ("shop.orders", "failed", 1)]
     assert "1 check failed, so nothing was loaded" in airflow.logs()
+
+
+def load_through_connection(project, db, extra):
+    """Load the table `t` in Airflow's Python, through a connection with these extras."""
+    url = sa.make_url(db.url)
+    parts = {"login": url.username, "password": url.password, "host": url.host, "port": url.port}
+    shop = {"conn_type": db.kind, "schema": url.database, "extra": extra, **parts}
+    environment = {
+        "PYTHONPATH": str(ROOT),
+        "AIRFLOW_HOME": str(project),
+        "AIRFLOW_CONN_SHOP": json.dumps(shop),
+    }
+    command = [PROGRAM.with_name("python"), "-c", LOAD]
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+
+def test_extras_for_airflows_hooks_do_not_reach_the_driver(project, postgres):
+    postgres.run("CREATE VIEW t AS SELECT current_setting('search_path') AS path")
+    extra = {"cursor": "dictcursor", "iam": False, "ssl": False, "aws_conn_id": "aws", "sslcert": None}
+    extra["sqlalchemy_query"] = {"options": "-c search_path=public,other"}
+    done = load_through_connection(project, postgres, extra)
+    assert done.returncode == 0, done.stderr
+    assert query("FROM t") == [("public,other",)]
+
+
+@pytest.mark.parametrize("spell", [dict, json.dumps], ids=["table", "text"])
+def test_a_mysql_connection_with_a_client_certificate(project, spell):
+    with mysql_server(tls=True) as server, server.database() as db:
+        db.run(
+            "CREATE TABLE t AS SELECT 1 AS a",
+            f"CREATE USER certified IDENTIFIED BY '{PASSWORD}' REQUIRE X509",
+            "GRANT SELECT ON t TO certified",
+        )
+        login = sa.make_url(db.url).set(username="certified", password=PASSWORD)
+        files = server.certificates
+        ssl = spell({"ca": str(files.ca), "cert": str(files.client_cert), "key": str(files.client_key)})
+        extra = {"ssl": ssl, "cursor": "SSCursor", "client": "mysqlclient", "charset": "utf8"}
+        done = load_through_connection(project, Database("mysql", login.render_as_string(False)), extra)
+    assert done.returncode == 0, done.stderr
+    assert query("FROM t") == [(1,)]
+
+
+def test_iam_names_the_provider_that_it_needs(project, postgres):
+    done = load_through_connection(project, postgres, {"iam": True})
+    assert "pip install 'apache-airflow-providers-postgres[amazon]'" in done.stderr

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import graphlib
+from collections import Counter
 from collections.abc import Iterator
 from importlib.util import resolve_name
 from pathlib import Path
@@ -17,12 +19,15 @@ LAYERS = [
     {"__main__"},
     {"cli", "airflow"},
     {"__init__"},
-    {"destinations", "sources"},
+    {"compat"},
     {"explore"},
-    {"flow"},
-    {"report", "stores"},
-    {"extract", "checks", "load"},
-    {"core", "demo"},
+    {"pipelines"},
+    {"report", "staging"},
+    {"destinations"},
+    {"sources"},
+    {"workspace"},
+    {"checks", "demo"},
+    {"core"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 PEERS = {"dlt", "great_expectations", "pandera"}
@@ -59,3 +64,29 @@ def test_imports_point_down(module):
 def test_the_tools_we_are_compared_with_are_never_imported():
     used = [(module, name) for module in MODULES for name in imports(module) if name.split(".")[0] in PEERS]
     assert used == []
+
+
+def file_of(name):
+    """The file that defines a module, or a name in one."""
+    path = Path(*name.split("."))
+    candidates = (
+        path.with_suffix(".py"),
+        path / "__init__.py",
+        path.parent.with_suffix(".py"),
+        path.parent / "__init__.py",
+    )
+    return next(str(file) for file in candidates if str(file) in MODULES)
+
+
+def test_no_files_import_each_other_in_a_circle():
+    graph = {
+        module: {file_of(name) for name in imports(module) if name.split(".")[0] == "sql_source"} - {module}
+        for module in MODULES
+    }
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
+
+
+def test_no_two_classes_share_a_name():
+    trees = (ast.parse((ROOT / module).read_text(encoding="utf-8")) for module in MODULES)
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert [name for name, times in names.items() if times > 1 and not name.startswith("_")] == []

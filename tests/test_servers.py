@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from pyarrow import fs
 
 from tests.databases import Database
-from tests.servers import PASSWORD, mysql_server, postgres_standby, program
+from tests.servers import IS_MARIADB, PASSWORD, mysql_server, pgbouncer, postgres_standby, program
 
 
 def test_sql_and_values_reach_the_database_as_written(db):
@@ -32,7 +32,21 @@ def test_servers_check_passwords(db):
 
 
 def test_mysql_is_neither_on_utc_nor_encrypted(mysql):
-    assert mysql.rows("SELECT @@time_zone, @@have_ssl") == [("+05:30", "DISABLED")]
+    assert mysql.rows("SELECT @@time_zone") == [("+05:30",)]
+    assert mysql.rows("SHOW STATUS LIKE 'Ssl_cipher'") == [("Ssl_cipher", "")]
+
+
+def test_tests_know_mysql_from_mariadb(mysql):
+    assert mysql.rows("SELECT version() LIKE '%MariaDB%'") == [(IS_MARIADB,)]
+
+
+def test_pgbouncer_hands_one_session_to_several_clients(shared_postgres, postgres):
+    with pgbouncer(shared_postgres, default_pool_size=1) as pooler:
+        pooled = pooler.open(postgres.engine.url.database)
+        with pooled.engine.connect() as first:
+            session = first.exec_driver_sql("SELECT pg_backend_pid()").all()
+            first.commit()
+            assert pooled.rows("SELECT pg_backend_pid()") == session
 
 
 def test_mysql_with_tls_accepts_its_client_certificate():

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import datetime as dt
+import json
 import re
+import zlib
 from dataclasses import dataclass
 from typing import Any
 
 from sql_source.checks.declare import result_format
-from sql_source.checks.rules import Rows, Rule
+from sql_source.checks.rules import Reads, Rows, Rule
 from sql_source.checks.rules.conditions import parse_condition
 from sql_source.checks.rules.table import Scratch, Table
-from sql_source.checks.subject import Subject
+from sql_source.checks.target import Target
 from sql_source.core.results import Action, CheckResult, Expectation
+
+# The keys of a result that hold values from the data.
+_VALUES = ("observed_value", "partial_unexpected_list", "unexpected_list")
+_DEFAULT_READS = Reads()
 
 
 @dataclass(frozen=True)
@@ -25,12 +32,22 @@ class Check:
         return self.expectation.kwargs.get("mostly")
 
     @property
+    def reads(self) -> Reads:
+        return self.rule.reads or _DEFAULT_READS
+
+    @property
+    def fingerprint(self) -> str:
+        """The name, with a checksum that changes when an argument does."""
+        text = json.dumps(self.expectation.to_json_dict(), sort_keys=True)
+        return f"{self.name} {zlib.crc32(text.encode()):08x}"
+
+    @property
     def among(self) -> str | None:
-        """What each row is compared with, or None if the rule blames no rows."""
+        """What each row is compared with, or None for a rule about the whole table."""
         return self.rule.among if isinstance(self.rule, Rows) else None
 
     @property
-    def sees_held_rows(self) -> bool:
+    def sees_existing_rows(self) -> bool:
         return self.expectation.kwargs.get("scope") != "load"
 
     @property
@@ -41,14 +58,23 @@ class Check:
     def result_format(self, default: str | dict[str, Any]) -> dict[str, Any]:
         return result_format(self.expectation.kwargs.get("result_format") or default)
 
-    def table(self, subject: Subject, scratch: Scratch) -> Table:
+    def table(self, target: Target, scratch: Scratch) -> Table:
         kwargs = self.expectation.kwargs
         condition = parse_condition(kwargs.get("row_condition"), kwargs.get("condition_parser"))
-        relation = subject.whole if self.sees_held_rows else subject.arriving
-        level = self.result_format(subject.result_format)["result_format"]
-        return Table(subject, scratch, relation, condition(subject.schema), self.mostly, level)
+        relation = target.whole if self.sees_existing_rows else target.incoming
+        level = self.result_format(target.presentation.result_format)["result_format"]
+        moves = self.expectation.on_fail == "quarantine" and target.new.has_rowid
+        table = Table(
+            target, scratch, relation, condition(target.schema), self.mostly, level, quarantines=moves
+        )
+        if not kwargs.get("parse_strings_as_datetimes"):
+            return table
+        rows = target.new.sql if self.among == "none" else relation
+        return table.with_times(self.expectation.columns, rows, strict=self.among is None)
 
     def result(self, success: bool, finding: str, result: dict[str, Any], action: Action) -> CheckResult:
+        if form := self.expectation.kwargs.get("output_strftime_format"):
+            result = result | {key: _formatted(result[key], form) for key in _VALUES if key in result}
         return CheckResult(
             self.expectation, success, result, self.description, finding, action, name=self.name
         )
@@ -70,6 +96,12 @@ class Check:
             words.append(
                 f"where {condition}" if isinstance(condition, str) else "where its row_condition holds"
             )
-        if not self.sees_held_rows:
+        if not self.sees_existing_rows:
             words.append("in this load")
         return ", ".join(words) + "."
+
+
+def _formatted(value: Any, form: str) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(_formatted(item, form) for item in value)
+    return value.strftime(form) if isinstance(value, dt.date) else value

@@ -20,7 +20,9 @@ from typing import (
     get_args,
 )
 
-from sql_source.checks.rules import Rows, Rule
+from sql_source.checks import parameters
+from sql_source.checks.limits import refuse_excess
+from sql_source.checks.rules import Outcome, Reads, Rows, Rule, Whole
 from sql_source.checks.rules.conditions import parse_condition
 from sql_source.checks.rules.fields import exact
 from sql_source.core.errors import ConfigError, unknown
@@ -34,6 +36,7 @@ else:
 P = ParamSpec("P")
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
+Builder = TypeVar("Builder", bound=Callable[..., Rule])
 
 
 class Options(TypedDict, total=False):
@@ -46,6 +49,8 @@ class Options(TypedDict, total=False):
     result_format: str | dict[str, Any]
     catch_exceptions: bool
     meta: dict[str, Any]
+    parse_strings_as_datetimes: bool
+    output_strftime_format: str
 
 
 class Receiver(Protocol[T_co]):
@@ -63,6 +68,7 @@ ON_FAIL = get_args(OnFail)
 SAMPLE = 20  # unexpected rows that a result lists, unless its format says otherwise
 
 _DEFAULTS = {"on_fail": "fail", "scope": "table"}
+_TYPES = {"catch_exceptions": "bool", "parse_strings_as_datetimes": "bool", "output_strftime_format": "str"}
 _STANDARD = [
     inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=_DEFAULTS.get(name))
     for name in Options.__annotations__
@@ -72,16 +78,8 @@ _STANDARD_HELP = """
 Also takes `mostly` (the share of rows that must pass), `row_condition` (a SQL predicate),
 `on_fail` ("fail", "quarantine" or "warn"), `scope`, `result_format`, `catch_exceptions` and `meta`."""
 # Suites from Great Expectations carry these, and they change no verdict.
-_IGNORED = (
-    "batch_id",
-    "include_config",
-    "parse_strings_as_datetimes",
-    "output_strftime_format",
-    "windows",
-    "allow_cross_type_comparisons",
-    "auto",
-    "profiler_config",
-)
+_IGNORED = ("batch_id", "include_config", "allow_cross_type_comparisons", "profiler_config")
+_CONDITION_PARSERS = ("sql", "pandas", "spark", "great_expectations", "great_expectations__experimental__")
 _FORMAT_KEYS = (
     "result_format",
     "partial_unexpected_count",
@@ -93,6 +91,7 @@ _FORMAT_KEYS = (
 
 # By expectation type: the function that builds its rule, and that function's own arguments.
 _BUILDERS: dict[str, tuple[Callable[..., Rule], dict[str, inspect.Parameter]]] = {}
+_NOT_IN_GX: set[str] = set()
 
 
 def expectation_types() -> list[str]:
@@ -118,35 +117,78 @@ def expectation(build: Callable[Concatenate[Any, P], Rule]) -> Method[P]:
     return cast("Method[P]", method)
 
 
+def not_in_gx(build: Builder) -> Builder:
+    """Decorate an expectation that Great Expectations lacks. A saved suite keeps it under `meta`."""
+    _NOT_IN_GX.add(build.__name__)
+    return build
+
+
+def known_to_gx(name: str) -> bool:
+    return name in _BUILDERS and name not in _NOT_IN_GX
+
+
 def rule_of(expectation: Expectation) -> Rule:
     """Build an expectation's rule. It reads no data."""
     build, own = _builder(expectation.type)
-    if lacking := [n for n, p in own.items() if p.default is p.empty and expectation.kwargs.get(n) is None]:
+    if lacking := [n for n, p in own.items() if p.default is p.empty and n not in expectation.kwargs]:
         raise ConfigError(f"{expectation.type} needs {' and '.join(lacking)}.")
+    if parameters.markers(expectation):
+        return _awaiting_parameters(expectation)
     try:
         return build(None, **{name: value for name, value in expectation.kwargs.items() if name in own})
     except (TypeError, ValueError, AttributeError) as error:
         raise ConfigError(f"{expectation.type}: {error}") from None
 
 
+def _awaiting_parameters(expectation: Expectation) -> Whole:
+    """A rule that describes an expectation whose parameters are not filled in, and that cannot run."""
+    lacking, markers = parameters.lacking(expectation), parameters.markers(expectation)
+
+    def decide(table: Any) -> Outcome:
+        raise ConfigError(
+            f"The suite parameter {', '.join(lacking)} has no value. "
+            "Give it as parameters={...}, or under suite_parameters in the suite's file."
+        )
+
+    uses = " and ".join(f"{name} = {marker[parameters.MARKER]}" for name, marker in markers.items())
+    sentence = f"{expectation.type}({', '.join(expectation.columns)}) must hold with {uses}"
+    return Whole(sentence, decide, volatile=True, reads=Reads(columns="none", schema_only=True))
+
+
+def own_arguments(type_: str) -> dict[str, inspect.Parameter]:
+    """The arguments of an expectation, other than the standard ones."""
+    return _builder(type_)[1]
+
+
 def checked(given: Expectation) -> Expectation:
-    """An expectation with plain values and each option in its place. A mistake raises ConfigError."""
-    if (
-        given.type not in _BUILDERS and str(given.type).lower() in _BUILDERS
-    ):  # GX 0.x has `..._A_to_be_greater_than_B`
+    """Validate an expectation's arguments, and return it in normal form. A mistake raises ConfigError."""
+    # GX 0.x has `..._A_to_be_greater_than_B`.
+    if given.type not in _BUILDERS and str(given.type).lower() in _BUILDERS:
         given = replace(given, type=given.type.lower())
     own = _builder(given.type)[1]
-    kwargs = {k: _plain(v) for k, v in given.kwargs.items() if k not in _IGNORED and v is not None}
+    for name, value in (*given.kwargs.items(), ("meta", given.meta)):
+        refuse_excess(f"{given.type}: {name}", value)
+    kwargs = {
+        name: _plain(value)
+        for name, value in given.kwargs.items()
+        if name not in _IGNORED and (value is not None or _none_is_a_value(own.get(name)))
+    }
     if not isinstance(kwargs.get("meta", {}), dict):
         raise ConfigError(f"{given.type}: meta must be a dict, such as {{'notes': 'Why this holds.'}}.")
     meta = {**given.meta, **kwargs.pop("meta", {})}
     meta |= {name: kwargs.pop(name) for name in ("notes", "description") if name in kwargs}
-    lenient = "severity" in kwargs and kwargs.pop("severity") != "critical"
-    on_fail = kwargs.pop("on_fail", "warn" if lenient else given.on_fail)
+    _drop_gx_flags(given.type, kwargs)
+    severity = kwargs.pop("severity", None)
+    on_fail = kwargs.pop("on_fail", given.on_fail if severity in (None, "critical") else "warn")
+    later = parameters.markers(Expectation(given.type, kwargs))  # checked again when they are filled in
     for name, value in kwargs.items():
         if name not in own and name not in Options.__annotations__ and name != "condition_parser":
             raise unknown("argument", name, [*own, *Options.__annotations__], given.type)
-        annotation = str(own[name].annotation).removesuffix(" | None") if name in own else ""
+        if value is None or name in later:
+            continue
+        annotation = (
+            str(own[name].annotation).removesuffix(" | None") if name in own else _TYPES.get(name, "")
+        )
         if annotation in ("int", "float") and isinstance(value, str):
             with suppress(ConfigError):
                 value = kwargs[name] = exact(value)  # as a saved suite holds a long decimal
@@ -154,14 +196,27 @@ def checked(given: Expectation) -> Expectation:
             raise ConfigError(f"{given.type}: {name} must be {problem}, not {value!r}.")
     one_of("on_fail", on_fail, ON_FAIL)
     one_of("scope", kwargs.get("scope", "table"), ("table", "load"))
+    one_of("condition_parser", kwargs.get("condition_parser", "sql"), _CONDITION_PARSERS)
+    normal = Expectation(given.type, kwargs, meta, on_fail, given.is_info or severity == "info")
+    rule = rule_of(normal)
+    if later:
+        return normal
     result_format(kwargs.get("result_format", "BASIC"))
     parse_condition(kwargs.get("row_condition"), kwargs.get("condition_parser"))
-    result = Expectation(given.type, kwargs, meta, on_fail)
-    if not isinstance(rule_of(result), Rows) and on_fail == "quarantine":
+    if not rule.compares:
+        kwargs.pop("parse_strings_as_datetimes", None)
+    if not isinstance(rule, Rows) and on_fail == "quarantine":
         raise ConfigError(
             f"{given.type} blames no rows, so it cannot quarantine. Use on_fail='fail' or 'warn'."
         )
-    return result
+    return normal
+
+
+def _none_is_a_value(argument: inspect.Parameter | None) -> bool:
+    """Whether None differs from leaving the argument out: `value_set=None` allows every value."""
+    if argument is None:
+        return False
+    return argument.default is argument.empty and str(argument.annotation).endswith(" | None")
 
 
 def one_of(kind: str, value: Any, choices: Iterable[str]) -> None:
@@ -179,6 +234,19 @@ def result_format(given: str | Mapping[str, Any]) -> dict[str, Any]:
     return chosen
 
 
+def _drop_gx_flags(type_: str, kwargs: dict[str, Any]) -> None:
+    """Remove Great Expectations' flags where they change nothing, and refuse those that we cannot honour."""
+    if kwargs.pop("windows", None):
+        raise ConfigError(
+            f"{type_}: windows are not supported. Give fixed values, or use expect_metric_to_be_stable."
+        )
+    has_values = any("value" in name or name in ("regex", "quantile_ranges") for name in kwargs)
+    if kwargs.pop("auto", False) and not has_values:
+        raise ConfigError(f"{type_}: auto is not supported. Give the values, or let profile() propose them.")
+    if kwargs.get("parse_strings_as_datetimes") is False:
+        del kwargs["parse_strings_as_datetimes"]
+
+
 def _builder(name: str) -> tuple[Callable[..., Rule], dict[str, inspect.Parameter]]:
     if name not in _BUILDERS:
         raise unknown("expectation", name, expectation_types())
@@ -190,8 +258,6 @@ def _problem(name: str, value: Any, annotation: str) -> str | None:
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     if name == "mostly" and not (is_number and 0 <= value <= 1):
         return "a number from 0 to 1"
-    if isinstance(value, dict) and "$PARAMETER" in value:
-        return "a value (suite parameters are not supported)"
     if annotation.startswith(("Collection", "Sequence")) and not isinstance(value, list):
         return "a list"
     if annotation.endswith("[str]") and not all(isinstance(item, str) for item in value):

@@ -8,11 +8,12 @@ import re
 import sys
 from typing import Any, NoReturn
 
-from sql_source.cli.outcome import MISUSE
-from sql_source.cli.terminal import one_line, say, without_passwords
+from sql_source.cli.result import USAGE_ERROR
+from sql_source.cli.terminal import echo, one_line, without_passwords
+from sql_source.core.durations import parse_duration
 
 _EXIT_CODES = "Exit codes: 0 good, 1 a check failed, 2 usage or configuration, 3 source or destination."
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_LONGEST_AGE = dt.timedelta(weeks=10_000)  # short enough to subtract from today
 
 
 class Parser(argparse.ArgumentParser):
@@ -27,8 +28,8 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         if message.endswith("COMMAND"):  # it is missing
             message += f", which is one of {', '.join(self.commands.choices)}"
-        say(f"Error: {one_line(without_passwords(message))}. See {self.prog} --help.", sys.stderr)
-        self.exit(MISUSE)
+        echo(f"Error: {one_line(without_passwords(message))}. See {self.prog} --help.", sys.stderr)
+        self.exit(USAGE_ERROR)
 
     def flag(self, name: str, help: str) -> None:
         self.add_argument(name, action="store_true", help=help)
@@ -40,7 +41,7 @@ class Parser(argparse.ArgumentParser):
         self.option(name, metavar, f"{help}; can be repeated", action="append", default=[])
 
     def command(self, name: str, function: str | None, help: str) -> Parser:
-        """`function` is `module:name`, in this package."""
+        """Add a subcommand. `function` names its handler as `module:name`, in this package."""
         if not hasattr(self, "commands"):
             self.commands = self.add_subparsers(title="commands", metavar="COMMAND", required=True)
         parser = self.commands.add_parser(name, help=help, description=f"{help[0].upper()}{help[1:]}.")
@@ -52,8 +53,19 @@ class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
         from importlib import metadata  # slow, so only when asked
 
-        say(f"sql-source {metadata.version('sql-source')}")
+        echo(f"sql-source {metadata.version('sql-source')}")
         parser.exit()
+
+
+class _OneOrSeveral(argparse.Action):
+    """Keeps a value as it is, and makes a list of several."""
+
+    def __call__(
+        self, parser: Any, args: argparse.Namespace, value: Any, option_string: str | None = None
+    ) -> None:
+        earlier = getattr(args, self.dest)
+        values = [earlier] if isinstance(earlier, str) else earlier
+        setattr(args, self.dest, [*values, value] if values else value)
 
 
 def defaults() -> argparse.Namespace:
@@ -61,7 +73,9 @@ def defaults() -> argparse.Namespace:
 
 
 def script() -> Parser:
-    return Parser(description="Run this pipeline once.")
+    parser = Parser(description="Run this pipeline once.")
+    parser.option("--refresh", "TABLE", "load these tables, or all, again from nothing", nargs="*")
+    return parser
 
 
 def command_line() -> Parser:
@@ -98,6 +112,7 @@ def _init(init: Parser) -> None:
     init.option("words", "[sql_database] DESTINATION", "such as duckdb, the default", nargs="*")
     _source(init)
     init.repeated("--table", "TABLE", "load only this table")
+    init.option("--changes", "HOW", "scan or log, for every keyed table; by default a cursor where one fits")
     init.option("--files", "FOLDER", "take the data from the files in a folder")
     init.option("--spark", "FOLDER", "the same, and set the project up for Spark DataFrames too")
     init.flag("--skip-datasource", "set up no source: the script runs on a demo shop")
@@ -112,13 +127,16 @@ def _init(init: Parser) -> None:
 def _load(load: Parser) -> None:
     load.option("source", "SOURCE_URL", "the database; by default the configured one", nargs="?")
     load.option("destination", "DESTINATION", "a name such as duckdb, a .duckdb file or a URL", nargs="?")
-    load.option("--schema", "SCHEMA", "of the source, if not the login's default")
+    _schema(load)
     load.repeated("--table", "TABLE", "load only this table")
     load.repeated("--incremental", "[TABLE=]COLUMN", "the cursor, of one table or of all")
     load.option("--from", "VALUE", "the cursor's first value, inclusive", dest="start")
     load.option("--to", "VALUE", "where a backfill ends, exclusive", dest="end")
     load.repeated("--primary-key", "COLUMN", "the key, if not the table's own")
     load.option("--write-disposition", "HOW", "replace, append or merge; by default what keeps a true copy")
+    load.option("--changes", "HOW", "scan or log: find the changes of a keyed table that has no cursor")
+    load.option("--on-delete", "ACTION", "archive, remove or keep a row that has left the source")
+    load.option("--audit-rows", "ROWS", "the most to audit in a run; 0 for no audit (2000000)", type=number)
     load.repeated("--suite", "PATH", "a suite's JSON file, or a folder of <table>.json files")
     load.option("--on-fail", "ACTION", "fail, quarantine or warn, in place of what the suites say")
     load.option("--pipeline", "NAME", "by default the database's name")
@@ -139,18 +157,20 @@ def _pipeline(pipeline: Parser) -> None:
 
     show = action("show", "status", "show tables, row counts, cursors, recent runs and sample rows")
     info = action("info", "status", "say where it loads, and how its last run went")
+    action("status", "status", "say whether each table is right now; exit with 1 if one is not")
     action("state", "status", "print what the destination remembers of each table")
     quarantine = action("quarantine", "quarantine", "show or export the rows that checks kept out")
-    replay = action("replay", "upkeep", "judge quarantined rows again, and load those that pass now")
-    reconcile = action("reconcile", "upkeep", "compare whole tables with their source")
-    prune = action("prune", "upkeep", "remove old results, Data Docs pages and packages")
-    drop = action("drop", "upkeep", "drop tables, with their quarantine and cursors")
+    replay = action("replay", "maintenance", "judge quarantined rows again, and load those that pass now")
+    reconcile = action("reconcile", "maintenance", "compare whole tables with their source")
+    prune = action("prune", "maintenance", "remove old results, Data Docs pages and packages")
+    purge = action("purge", "maintenance", "drop the archives of deleted rows, <table>__deleted")
+    drop = action("drop", "maintenance", "drop tables, with their quarantine, archives and cursors")
 
-    for parser in (show, quarantine, replay, reconcile, drop):
+    for parser in (show, quarantine, replay, reconcile, purge, drop):
         parser.option("tables", "TABLE", "by default, every table", nargs="*")
     for parser in (show, quarantine):
         parser.option("--rows", "N", "sample rows to show of each table (3)", type=number, default=3)
-    for parser in (replay, reconcile):
+    for parser in (replay, reconcile, drop):
         parser.option(
             "--script", "FILE", "whose source() gives the tables; by default the one that loaded them"
         )
@@ -161,19 +181,24 @@ def _pipeline(pipeline: Parser) -> None:
     reconcile.flag("--keys-only", "read only keys: quicker, but blind to changed rows")
     reconcile.flag("--allow-empty", "let a repair empty a table whose source has no rows")
     prune.option("--older-than", "AGE", "such as 12h or 2w (30d)", type=age, default="30d")
-    drop.flag("--yes", "do not ask first")
+    for parser in (purge, drop):
+        parser.flag("--yes", "do not ask first")
 
 
 def _source(parser: Parser) -> None:
     parser.option("--source", "URL", "the database; by default the configured one")
-    parser.option("--schema", "SCHEMA", "of the source, if not the login's default")
+    _schema(parser)
+
+
+def _schema(parser: Parser) -> None:
+    help = "of the source, if not the login's default; can be repeated, or be '*' for all"
+    parser.option("--schema", "SCHEMA", help, action=_OneOrSeveral)
 
 
 def age(text: str) -> dt.timedelta:
-    if not (found := re.fullmatch(r"(\d{1,4}(?:\.\d+)?) ?([smhdw])|(\d{1,9}) ?(s)", text)):
+    if (span := parse_duration(text)) is None or span > _LONGEST_AGE:
         raise argparse.ArgumentTypeError(f"{text!r} is not an age such as 90s, 15m, 2h, 30d or 2w")
-    amount, unit = filter(None, found.groups())
-    return dt.timedelta(seconds=float(amount) * _SECONDS[unit])
+    return span
 
 
 def number(text: str) -> int:

@@ -5,27 +5,35 @@ from __future__ import annotations
 import re
 import webbrowser
 from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sql_source.cli import places, survey
-from sql_source.cli.outcome import CHECK_FAILED, GOOD, Outcome
+from sql_source.cli.as_loaded import as_loaded
+from sql_source.cli.result import CHECK_FAILED, SUCCESS, CommandResult
 from sql_source.core.config import Config
 from sql_source.core.naming import snake_case
 from sql_source.explore import profile as profiler
 from sql_source.explore import suites
 from sql_source.explore.context import DataContext
-from sql_source.extract.database import Database
-from sql_source.flow.hints import SECTION
 from sql_source.report import archive
+from sql_source.sources.resource import Resource
+from sql_source.sources.sql.database import Database
+from sql_source.sources.sql.schemas import Schemas
 
 
-def profile(args: Namespace) -> Outcome:
+def profile(args: Namespace) -> CommandResult:
     config = Config()
     data, notes = _data(args, config)
     has_warnings, found = bool(notes), []
-    for name, rows in data.items():
-        found.append(each := profiled(rows, name, args.limit or None))
+    for name, job in profiled(data, args.limit or None):
+        each = job.result()
+        if not archive.shows_samples(config):
+            each = replace(each, columns={name: c.without_values() for name, c in each.columns.items()})
+        found.append(each)
         archive.save_profile(config, each)
         if args.save and (file := suite_file(config, name)).exists():
             notes.append(f"Kept {file} as it is. Delete it to save a new proposal.")
@@ -33,30 +41,42 @@ def profile(args: Namespace) -> Outcome:
             notes.append(f"Wrote {each.suite.save(file)}")
     notes.append("To see histograms and the proposed checks, run: sql-source docs")
     facts = {"profiles": [each.to_json_dict() for each in found] if args.json else [], "notes": notes}
-    return Outcome("\n\n".join([*map(str, found), "\n".join(notes)]), facts, GOOD, has_warnings)
+    return CommandResult("\n\n".join([*map(str, found), "\n".join(notes)]), facts, SUCCESS, has_warnings)
 
 
-def checkpoint(args: Namespace) -> Outcome:
+def checkpoint(args: Namespace) -> CommandResult:
     result = DataContext().run_checkpoint(args.name)
     results = [each for validation in result.list_validation_results() for each in validation.results]
     stops = any(not each.success and each.expectation_config.on_fail == "fail" for each in results)
-    return Outcome(str(result), result.to_json_dict(), CHECK_FAILED if stops else GOOD, not result.success)
+    return CommandResult(
+        str(result), result.to_json_dict(), CHECK_FAILED if stops else SUCCESS, not result.success
+    )
 
 
-def docs(args: Namespace) -> Outcome:
+def docs(args: Namespace) -> CommandResult:
     address = DataContext().build_data_docs()["local_site"]
     if args.open:
         webbrowser.open(address)
-    return Outcome(f"Data Docs: {address}", {"index": address})
+    return CommandResult(f"Data Docs: {address}", {"index": address})
 
 
-def profiled(rows: Any, name: str, limit: int | None) -> profiler.Profile:
-    """Proposed checks only warn, until someone who knows the data promotes them."""
-    return profiler.profile(rows, name=name, limit=limit, on_fail="warn")
+def profiled(data: Mapping[str, Any], limit: int | None) -> Iterator[tuple[str, Future[profiler.Profile]]]:
+    """Profile each table. The proposed checks only warn, until someone who knows the data promotes them."""
+    # A second thread works while the first waits for DuckDB or the source. But a user's map may not be
+    # thread-safe, and two whole tables may not fit in memory.
+    has_maps = any(isinstance(rows, Resource) and rows.hints.steps for rows in data.values())
+    pool = ThreadPoolExecutor(1 if has_maps or not limit else 2)
+    try:
+        yield from [
+            (name, pool.submit(profiler.profile, rows, name=name, limit=limit, on_fail="warn"))
+            for name, rows in data.items()
+        ]
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def suite_file(config: Config, table: str) -> Path:
-    """`add_suites` finds a table's suite by its own name or by its snake_case one."""
+    """The file for a table's suite. `add_suites` finds it by the table's name, or by that in snake_case."""
     return suites.path(config.folder, table if re.fullmatch(r"\w[\w .-]*", table) else snake_case(table))
 
 
@@ -68,7 +88,8 @@ def _data(args: Namespace, config: Config) -> tuple[dict[str, Any], list[str]]:
     saved = context.list_datasource_names()
     if args.datasource or (len(saved) == 1 and not (args.source or config.get(*places.CREDENTIALS))):
         source = context.get_datasource(args.datasource or saved[0])
-        return {name: source.get_asset(name) for name in names or source.get_asset_names()}, []
+        assets = {name: source.get_asset(name) for name in names or source.get_asset_names()}
+        return as_loaded(config, assets), []
     database = Database.of(places.credentials(args.source, config))
-    readable, refused = survey.tables(database, args.schema or config.get(*SECTION, "schema"), names)
-    return dict(readable), list(map(str, refused.values()))
+    readable, refused = survey.tables(Schemas(database, places.schema(args.schema, config)), names)
+    return as_loaded(config, readable), list(map(str, refused.values()))

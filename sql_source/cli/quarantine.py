@@ -8,49 +8,53 @@ from typing import Any
 
 import duckdb
 
-from sql_source.cli import peek, places
-from sql_source.cli.outcome import GOOD, Outcome
+from sql_source.cli import places, samples
+from sql_source.cli.result import SUCCESS, CommandResult
 from sql_source.core import duck, types
+from sql_source.core.chunk import FAILED
 from sql_source.core.errors import ConfigError, DestinationError
 from sql_source.core.info import count
 from sql_source.core.schema import Column
-from sql_source.load.quarantine import FAILED, SUFFIX
-from sql_source.load.store import Store
+from sql_source.destinations.store import Store
+from sql_source.staging.quarantine import SUFFIX
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet runs a cell that starts with one
 
 
-def quarantine(args: Namespace) -> Outcome:
+def quarantine(args: Namespace) -> CommandResult:
     if args.output and Path(args.output).suffix.lower() not in (".csv", ".parquet"):
         raise ConfigError("--output takes a file whose name ends in .csv or .parquet.")
     with places.opened(args) as (_, store, states), store.cursor() as db:
-        counts = peek.row_counts(store, db, [name + SUFFIX for name in states])
-        kept = {name.removesuffix(SUFFIX): rows for name, rows in counts.items() if rows}
-        if not kept:
-            return Outcome(
+        counts = samples.row_counts(store, db, [name + SUFFIX for name in states])
+        quarantined = {name.removesuffix(SUFFIX): rows for name, rows in counts.items() if rows}
+        if not quarantined:
+            return CommandResult(
                 f"No rows are in quarantine{', so no file was written' * bool(args.output)}.", {"tables": {}}
             )
         if args.output:
-            return _export(store, db, kept, Path(args.output))
-        tables = {name: _summary(db, store.relation(name + SUFFIX), kept[name], args.rows) for name in kept}
+            return _export(store, db, quarantined, Path(args.output))
+        tables = {
+            name: _summary(db, store.relation(name + SUFFIX), quarantined[name], args.rows)
+            for name in quarantined
+        }
     parts = []
     for name, table in tables.items():
         parts += [f"{name}: {count(table['rows'], 'row')} in quarantine"]
         parts += [f"  {rows:,} failed {check}" for check, rows in table["failed"].items()]
-        parts += ["", peek.as_table(table["sample"]), ""] if table["sample"] else []
-    return Outcome("\n".join(parts).rstrip(), {"tables": tables}, GOOD, has_warnings=True)
+        parts += ["", samples.as_table(table["sample"]), ""] if table["sample"] else []
+    return CommandResult("\n".join(parts).rstrip(), {"tables": tables}, SUCCESS, has_warnings=True)
 
 
 def _summary(db: duck.Connection, relation: str, rows: int, shown: int) -> dict[str, Any]:
     reasons = f"SELECT name, count(*) FROM (SELECT unnest({FAILED.name}) AS name FROM {relation}) GROUP BY 1"
     failed = dict(duck.rows(db, f"{reasons} ORDER BY 2 DESC, 1"))
-    return {"rows": rows, "failed": failed, "sample": peek.as_text(db, relation, shown)}
+    return {"rows": rows, "failed": failed, "sample": samples.as_text(db, relation, shown)}
 
 
-def _export(store: Store, db: duck.Connection, kept: dict[str, int], file: Path) -> Outcome:
-    if len(kept) > 1:
-        raise ConfigError(f"A file holds one table's rows. Name one of: {', '.join(kept)}.")
-    ((name, rows),) = kept.items()
+def _export(store: Store, db: duck.Connection, quarantined: dict[str, int], file: Path) -> CommandResult:
+    if len(quarantined) > 1:
+        raise ConfigError(f"A file holds one table's rows. Name one of: {', '.join(quarantined)}.")
+    ((name, rows),) = quarantined.items()
     kind, columns = file.suffix[1:].lower(), store.tables()[name.lower() + SUFFIX].columns
     listed = ", ".join(map(_as_plain_text, columns)) if kind == "csv" else "*"
     query = f"SELECT {listed} FROM {store.relation(name + SUFFIX)}"
@@ -59,7 +63,9 @@ def _export(store: Store, db: duck.Connection, kept: dict[str, int], file: Path)
     except duckdb.IOException as error:
         raise DestinationError(f"{error}. Choose a folder that you may write to.") from None
     facts = {"tables": {name: {"rows": rows}}, "output": str(file)}
-    return Outcome(f"Wrote {count(rows, 'row')} of {name}'s quarantine to {file}.", facts, GOOD, True)
+    return CommandResult(
+        f"Wrote {count(rows, 'row')} of {name}'s quarantine to {file}.", facts, SUCCESS, True
+    )
 
 
 def _as_plain_text(column: Column) -> str:

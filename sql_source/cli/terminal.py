@@ -1,4 +1,4 @@
-"""Print and ask. A name or a value from a database must not be able to steer the terminal."""
+"""Print text and ask questions. Control characters are escaped, since names and values are untrusted."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
 _ANSWERS = ("", "y", "yes", "n", "no")
 
 
-def say(text: str, stream: TextIO | None = None) -> None:
+def echo(text: str, stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
     encoding = stream.encoding or "utf-8"
     try:
@@ -28,7 +28,7 @@ def one_line(text: str) -> str:
 
 
 def without_passwords(text: str) -> str:
-    """For text that the library has not written, such as a traceback."""
+    """Mask the passwords in text that sql-source did not write, such as a traceback."""
     return re.sub(r"(?i)(://[^:/\s]*:)[^\n]*(?=@)|(\b(?:password|pwd)=)[^&\s]+", r"\1\2***", text)
 
 
@@ -53,17 +53,17 @@ def ask(question: str, default: str = "", *, hidden: bool = False) -> str:
 
 
 def choose(question: str, choices: dict[str, str]) -> str:
-    """The key of the chosen one. The first is the default."""
+    """Ask the user to pick one of the choices, and return its key. The first is the default."""
     numbered = {str(number): key for number, key in enumerate(choices, start=1)}
-    say("\n".join([question, *(f"  {number}. {choices[key]}" for number, key in numbered.items())]))
+    echo("\n".join([question, *(f"  {number}. {choices[key]}" for number, key in numbered.items())]))
     while (answer := ask("Choose a number", "1")) not in numbered:
-        say(f"Type a number from 1 to {len(choices)}.")
+        echo(f"Type a number from 1 to {len(choices)}.")
     return numbered[answer]
 
 
 def confirm(question: str, *, default: bool) -> bool:
     while (answer := ask(f"{question} [{'Y/n' if default else 'y/N'}]").lower()) not in _ANSWERS:
-        say("Type y or n.")
+        echo("Type y or n.")
     return answer.startswith("y") if answer else default
 
 

@@ -1,18 +1,21 @@
-"""Open DuckDB, and write names and values into its SQL so that they stay names and values."""
+"""Open DuckDB, run queries, and quote names and values safely for its SQL."""
 
 from __future__ import annotations
 
 import datetime as dt
 import decimal
 import functools
+import sys
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
+from sql_source.core.errors import ConfigError
 from sql_source.core.schema import Column
 
 Connection = duckdb.DuckDBPyConnection
@@ -146,10 +149,27 @@ def _single_threaded() -> Connection:
 
 @contextmanager
 def registered(db: Connection, data: Any) -> Iterator[str]:
-    """Lend Arrow data to DuckDB, under the name that this yields."""
+    """Register Arrow data as a DuckDB view, and yield the view's name."""
     name = f"arrow_{uuid.uuid4().hex}"
     db.register(name, data)
     try:
         yield name
     finally:
         db.unregister(name)
+
+
+def refuse_other_file(path: Path) -> None:
+    """DuckDB would download an extension to open a SQLite file. A file named as DuckDB's is taken for one."""
+    if path.suffix == ".duckdb" or not path.is_file():
+        return
+    import subprocess
+
+    # Another process looks, since closing a handle here would release this process's lock on the file.
+    look = "import sys; head = open(sys.argv[1], 'rb').read(12); print(bool(head) and head[8:] != b'DUCK')"
+    if (
+        subprocess.run([sys.executable, "-IS", "-c", look, path], capture_output=True).stdout.strip()
+        == b"True"
+    ):
+        raise ConfigError(
+            f"{path} is not a DuckDB file. Name another, or give a SQLite file as sqlite:///PATH."
+        )

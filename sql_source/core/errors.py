@@ -22,6 +22,14 @@ class ConfigError(SqlSourceError, ValueError):
     """An argument, a setting or a suite is wrong."""
 
 
+class MissingTable(ConfigError):
+    """The source has no table of that name."""
+
+
+class MissingAttribute(ConfigError, AttributeError):
+    """For a `__getattr__` that explains itself, and must leave `hasattr` working."""
+
+
 class SourceError(SqlSourceError):
     """The source could not be read."""
 

@@ -1,21 +1,19 @@
-"""A lock between threads and processes, which ends when its holder dies."""
+"""A file lock between threads and between processes."""
 
 from __future__ import annotations
 
-import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 
 @contextmanager
-def locked(file: Path, patience: float) -> Iterator[None]:
-    """Raises `OSError` after `patience` seconds. SQLite's lock works alike on every system."""
-    try:
-        db = sqlite3.connect(file, timeout=patience, isolation_level=None, check_same_thread=False)
-        with closing(db):
-            db.execute("PRAGMA journal_mode = OFF")
-            db.execute("BEGIN IMMEDIATE")
-            yield
-    except sqlite3.Error as error:
-        raise OSError(f"{file}: {error}") from None
+def locked(file: Path, patience: float | None) -> Iterator[None]:
+    """Hold an exclusive lock. Raises `TimeoutError` after `patience` seconds, or waits forever for None.
+
+    Any thread may release the lock, and the operating system releases it when its process dies.
+    """
+    from filelock import FileLock  # slow to import, and only a run needs it
+
+    with FileLock(file, timeout=-1 if patience is None else patience, thread_local=False):
+        yield

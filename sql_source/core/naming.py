@@ -1,4 +1,4 @@
-"""Names in the destination: snake_case, and never the same for two things."""
+"""Naming conventions for the destination's tables and columns, and how collisions are resolved."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ import functools
 import itertools
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from urllib.parse import quote
 
 from sql_source.core.errors import unknown
 
 Convention = Callable[[str], str]
 
-_SYMBOLS = str.maketrans("+-*@|", "x_xal")  # as dlt spells them
+_SYMBOLS = str.maketrans("+-*@|", "x_xal")  # dlt's replacements
+_DLT_LONGEST = 63
 
 
 @functools.lru_cache(4096)
@@ -40,16 +41,32 @@ def convention(name: str) -> Convention:
     return conventions[name]
 
 
+def keeping_dlt_names(convention: Convention, existing: Collection[str]) -> Convention:
+    """A convention that gives dlt's spelling of a name, where only that one exists."""
+
+    def spell(name: str) -> str:
+        if (ours := convention(name)) in existing:
+            return ours
+        theirs = snake_case(re.sub(r"[^a-zA-Z\d_+\-*@|]+", "_", name.strip()))  # it keeps no other letters
+        if len(theirs) > _DLT_LONGEST:  # in PostgreSQL, a digest takes the place of a long name's middle
+            shortened = re.compile(f"{theirs[:29]}.{{6}}{theirs[-28:]}")
+            found = list(filter(shortened.fullmatch, existing))
+            theirs = found[0] if len(found) == 1 else theirs
+        return theirs if theirs in existing and convention is snake_case else ours
+
+    return spell
+
+
 def assign(
-    names: Iterable[str], spell: Convention, earlier: Mapping[str, str], reserved: Iterable[str] = ()
+    names: Iterable[str], normalize: Convention, earlier: Mapping[str, str], reserved: Iterable[str] = ()
 ) -> dict[str, str]:
-    """Give each name a distinct one, keeping those given `earlier`. DuckDB ignores case, so this does too."""
+    """Map names to distinct normalized names, keeping the `earlier` ones. Case is ignored, as in DuckDB."""
     assigned = dict(earlier)
     taken = {name.lower() for name in (*assigned.values(), *reserved)}
-    spelled = {name: spell(name) for name in names if name not in assigned}
-    # A name that needs no change has first claim to itself.
-    for name in sorted(spelled, key=lambda name: (spelled[name] != name, name)):
-        assigned[name] = unused(spelled[name], taken)
+    normalized = {name: normalize(name) for name in names if name not in assigned}
+    # Names that the convention leaves unchanged go first, so that they never get a suffix.
+    for name in sorted(normalized, key=lambda name: (normalized[name] != name, name)):
+        assigned[name] = unused(normalized[name], taken)
         taken.add(assigned[name].lower())
     return assigned
 

@@ -1,4 +1,4 @@
-"""What checks ask and what they found, in the JSON shape of Great Expectations."""
+"""Expectations and their results, in the JSON shape of Great Expectations."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def jsonable(value: Any) -> Any:
 
 
 def strict_json(value: Any, **options: Any) -> str:
-    """JSON has no spelling for an infinite number, so that becomes text."""
+    """Standard JSON, in which an infinite number becomes text."""
     return json.dumps(json.loads(json.dumps(value), parse_constant=str), **options)
 
 
@@ -63,6 +63,11 @@ class Expectation(_Subscriptable):
     kwargs: dict[str, Any] = field(default_factory=dict)
     meta: dict[str, Any] = field(default_factory=dict)
     on_fail: OnFail = "fail"
+    is_info: bool = False  # Great Expectations' lowest severity, which also only warns
+
+    @property
+    def severity(self) -> str:
+        return "critical" if self.on_fail != "warn" else "info" if self.is_info else "warning"
 
     @property
     def expectation_type(self) -> str:
@@ -70,14 +75,15 @@ class Expectation(_Subscriptable):
 
     @property
     def columns(self) -> list[str]:
-        """The columns that it judges, as the caller spelled them."""
-        named = [self.kwargs[name] for name in ("column", "column_A", "column_B") if self.kwargs.get(name)]
+        """The columns that it checks, as the caller wrote them."""
+        given = {name: v for name, v in self.kwargs.items() if not isinstance(v, dict)}  # nor a parameter
+        named = [given[name] for name in ("column", "column_A", "column_B") if given.get(name)]
         if self.type.startswith("expect_table_columns"):
             return named
-        return named + list(self.kwargs.get("column_list") or ())
+        return named + list(given.get("column_list") or ())
 
     def to_json_dict(self) -> dict[str, Any]:
-        """Great Expectations refuses keys that it does not know, so ours travel in `meta`."""
+        """Great Expectations refuses keys that it does not know, so ours are stored in `meta`."""
         kwargs, meta = jsonable(self.kwargs), jsonable(self.meta)
         ours = {"scope": kwargs.pop("scope")} if "scope" in kwargs else {}
         if self.on_fail == "quarantine":
@@ -86,7 +92,7 @@ class Expectation(_Subscriptable):
             "type": self.type,
             "kwargs": kwargs,
             "meta": {**meta, "sql_source": ours} if ours else meta,
-            "severity": "warning" if self.on_fail == "warn" else "critical",
+            "severity": self.severity,
         }
 
     @classmethod
@@ -98,7 +104,9 @@ class Expectation(_Subscriptable):
         on_fail = ours.pop("on_fail", data.get("on_fail") or ("fail" if severity == "critical" else "warn"))
         kwargs.pop("severity", None)
         meta |= {name: data[name] for name in ("notes", "description") if data.get(name)}
-        return cls(data.get("type") or data["expectation_type"], kwargs | ours, meta, on_fail)
+        return cls(
+            data.get("type") or data["expectation_type"], kwargs | ours, meta, on_fail, severity == "info"
+        )
 
 
 @dataclass(frozen=True, repr=False)
@@ -124,7 +132,12 @@ class CheckResult(_Subscriptable):
         return {"raised_exception": raised, "exception_traceback": None, "exception_message": self.error}
 
     def to_json_dict(self) -> dict[str, Any]:
-        ours = {name: getattr(self, name) for name in ("name", "description", "finding", "action")}
+        ours = {
+            "name": self.name,
+            "description": self.description,
+            "finding": self.finding,
+            "action": self.action,
+        }
         return {
             "success": self.success,
             "expectation_config": self.expectation_config.to_json_dict(),
@@ -135,12 +148,16 @@ class CheckResult(_Subscriptable):
 
     @classmethod
     def from_json_dict(cls, data: Mapping[str, Any]) -> CheckResult:
+        ours = (data.get("meta") or {}).get("sql_source", {})
         return cls(
             Expectation.from_json_dict(data["expectation_config"]),
             bool(data["success"]),
             dict(data.get("result") or {}),
             error=(data.get("exception_info") or {}).get("exception_message"),
-            **(data.get("meta") or {}).get("sql_source", {}),
+            name=ours.get("name", ""),
+            description=ours.get("description", ""),
+            finding=ours.get("finding", ""),
+            action=ours.get("action", "none"),
         )
 
     def __str__(self) -> str:

@@ -1,9 +1,11 @@
-"""A table's shape. Types are spelled as DuckDB spells them, whatever the source or destination."""
+"""A table's columns and key. Types have DuckDB's names, whatever the source or destination."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from sql_source.core.errors import unknown
 
@@ -13,8 +15,27 @@ class Column:
     name: str
     type: str
     source_name: str = ""  # before the naming convention, if that changed it
-    source_type: str = ""  # as the source spells it, such as "VARCHAR(20)"
+    source_type: str = ""  # the source's name for the type, such as "VARCHAR(20)"
     nullable: bool = True
+    # The unit, such as "ms", of a time that SQLite stores as a number. It is not stored or compared.
+    unit: str = field(default="", compare=False)
+    # The source fills its values with spaces that it then ignores, as in char(n).
+    is_padded: bool = field(default=False, compare=False)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "type": self.type,
+            "source_name": self.source_name,
+            "source_type": self.source_type,
+            "nullable": self.nullable,
+            "is_padded": self.is_padded,
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Column:
+        declared = data["source_name"], data["source_type"], data["nullable"]
+        return cls(data["name"], data["type"], *declared, is_padded=data["is_padded"])
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,7 @@ def from_arrow(type_: pa.DataType) -> str:
 
 
 def unions(a: str, b: str) -> list[str]:
-    """Types that may hold the values of both, best first. Only the last does whatever the data."""
+    """Types that may hold the values of both, best first. Only the last is sure to hold every value."""
     pair = {a, b}
     if len(pair) == 1:
         return [a]

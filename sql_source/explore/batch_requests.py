@@ -1,4 +1,4 @@
-"""Answer a batch request from a datasource."""
+"""Find the batches of a datasource that a request asks for."""
 
 from __future__ import annotations
 
@@ -7,16 +7,16 @@ from typing import Any
 
 from sql_source.core.errors import ConfigError, unknown
 from sql_source.explore import gx_config
-from sql_source.explore.assets.base import Asset
-from sql_source.explore.assets.batch import Batch, BatchRequest
+from sql_source.explore.assets.base import Asset, Batch
+from sql_source.explore.assets.request import BatchRequest
 from sql_source.explore.assets.sql import SqlAsset
 from sql_source.explore.datasources import Datasource, SqlDatasource
-from sql_source.extract.files import FileSet, ReaderOptions
+from sql_source.sources.files import FileSet, ReaderOptions
 
 _QUERY = ("batch_filter_parameters", "index", "limit")
 
 
-def answer(datasource: Datasource[Any], request: BatchRequest) -> list[Batch]:
+def batches_for(datasource: Datasource[Any], request: BatchRequest) -> list[Batch]:
     source = datasource.connector(request.data_connector_name)
     overrides, query = gx_config.batching(request.batch_spec_passthrough), request.data_connector_query
     if request.runtime_parameters:

@@ -1,20 +1,15 @@
-"""Run saved suites over the batches of assets, and keep what they found."""
+"""What a checkpoint found in each batch."""
 
 from __future__ import annotations
 
 import html
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from sql_source.checks import Suite
 from sql_source.core.results import Validation, jsonable
-from sql_source.explore.assets.batch import Batch, BatchRequest
-from sql_source.explore.validator import Validator
-from sql_source.report import archive, notebook, slack
-
-if TYPE_CHECKING:
-    from sql_source.explore.context import DataContext
+from sql_source.explore.assets.base import Batch
+from sql_source.report.html import render
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,7 +47,7 @@ class CheckpointResult:
 
     def _repr_html_(self) -> str:
         tables = (
-            notebook.render("notebook_checks", headline=batch.file or batch.id, checks=found.results)
+            render("notebook_checks", headline=batch.file or batch.id, checks=found.results)
             for batch, found in self.batches
             if not found.success
         )
@@ -62,24 +57,3 @@ class CheckpointResult:
         failed = [f"{batch.id}, {found}" for batch, found in self.batches if not found.success]
         total = len(self.batches)
         return "\n".join([f"{self.name}: {total - len(failed)} of {total} batches passed", *failed])
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    context: DataContext
-    name: str
-    validations: Sequence[tuple[BatchRequest, str]]  # each with the name of its suite
-
-    def run(
-        self, batch_request: BatchRequest | None = None, result_format: Any = "SUMMARY"
-    ) -> CheckpointResult:
-        """Judge every batch as it is now. The results go to Data Docs, and to Slack if that is set up."""
-        judged = []
-        for request, suite_name in self.validations:
-            suite: Suite = self.context.get_expectation_suite(suite_name)
-            for batch in self.context.find_batches(batch_request or request):
-                judged.append((batch, Validator(batch, suite, self.context).validate(None, result_format)))
-        records = [(batch.asset.name, batch.identifiers, validation) for batch, validation in judged]
-        archive.save_validation(self.context.config, self.name, records)
-        slack.notify_validation(self.context.config, self.name, records)
-        return CheckpointResult(self.name, judged)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, cast
 
@@ -15,13 +15,14 @@ from sql_source.core.config import Config, project_folder
 from sql_source.core.credentials import ConnectionStringCredentials, to_url
 from sql_source.core.errors import ConfigError, unknown
 from sql_source.explore import batch_requests, data_docs, gx_config, suites
-from sql_source.explore.assets.base import Asset
-from sql_source.explore.assets.batch import Batch, BatchRequest
-from sql_source.explore.checkpoint import Checkpoint, CheckpointResult
+from sql_source.explore.assets.base import Asset, Batch
+from sql_source.explore.assets.request import BatchRequest
+from sql_source.explore.checkpoint import CheckpointResult
 from sql_source.explore.datasources import Datasource, FileDatasource, SqlDatasource, datasource
 from sql_source.explore.definitions import Definitions
 from sql_source.explore.self_check import self_check
 from sql_source.explore.validator import Validator
+from sql_source.report import archive, site, slack
 
 Request = BatchRequest | Asset | Mapping[str, Any] | None
 
@@ -67,6 +68,9 @@ class DataContext:
         return self._add(name, gx_config.datasource(config))
 
     def get_datasource(self, datasource_name: str) -> Any:
+        return self._datasource(datasource_name)
+
+    def _datasource(self, datasource_name: str) -> Datasource[Any]:
         if datasource_name not in self._datasources:
             if not (definition := self._definitions.get("datasources", datasource_name)):
                 raise unknown("datasource", datasource_name, self.list_datasource_names(), str(self.folder))
@@ -100,11 +104,11 @@ class DataContext:
     def get_batch_list(self, batch_request: Request = None, **parts: Any) -> list[Batch]:
         """The batches for a request, which may also be given as its parts, such as `data_asset_name`."""
         request = _request(batch_request, parts)
-        source = self._tested.get(request.datasource_name) or self.get_datasource(request.datasource_name)
-        return batch_requests.answer(source, request)
+        source = self._tested.get(request.datasource_name) or self._datasource(request.datasource_name)
+        return batch_requests.batches_for(source, request)
 
     def find_batches(self, request: BatchRequest) -> list[Batch]:
-        """The same, but finding none is an error: no check should pass because its data never came."""
+        """Like `get_batch_list`, but finding none is an error, so that missing data cannot pass a check."""
         if batches := self.get_batch_list(request):
             return batches
         wanted = dict(request.batch_identifiers or request.data_connector_query)
@@ -169,7 +173,7 @@ class DataContext:
             name, [shared | dict(v) for v in validations or [{}]]
         )
         saved = [
-            {"expectation_suite_name": suite, "batch_request": {k: v for k, v in vars(request).items() if v}}
+            {"expectation_suite_name": suite, "batch_request": request.to_json()}
             for request, suite in checkpoint.validations
         ]
         self._definitions.save(("checkpoints", name), {"validations": saved})
@@ -204,6 +208,31 @@ class DataContext:
     def build_data_docs(self) -> dict[str, str]:
         """Bring the site up to date, and return its address by the site's name."""
         return {"local_site": data_docs.build_data_docs(self.config).as_uri()}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    context: DataContext
+    name: str
+    validations: Sequence[tuple[BatchRequest, str]]  # each with the name of its suite
+
+    def run(
+        self,
+        batch_request: BatchRequest | None = None,
+        result_format: Any = "SUMMARY",
+        parameters: Mapping[str, Any] | None = None,
+    ) -> CheckpointResult:
+        """Validate every batch as it is now. The results go to Data Docs, and to Slack if that is set up."""
+        results = []
+        for request, suite_name in self.validations:
+            suite: Suite = self.context.get_expectation_suite(suite_name).filled(parameters)
+            for batch in self.context.find_batches(batch_request or request):
+                results.append((batch, Validator(batch, suite, self.context).validate(None, result_format)))
+        records = [(batch.asset.name, batch.identifiers, validation) for batch, validation in results]
+        archive.save_validation(self.context.config, self.name, records)
+        slack.notify_validation(self.context.config, self.name, records)
+        site.keep_current(self.context.config)
+        return CheckpointResult(self.name, results)
 
 
 def _request(given: Request, parts: Mapping[str, Any]) -> BatchRequest:

@@ -13,9 +13,10 @@ from sql_source.explore.assets.base import Asset
 from sql_source.explore.assets.files import ASSET_NAME, READABLE, FileAsset
 from sql_source.explore.assets.sql import SqlAsset
 from sql_source.explore.definitions import Definitions
-from sql_source.extract import catalog
-from sql_source.extract.database import Database
-from sql_source.extract.files import Folder, ReaderOptions
+from sql_source.sources.files import Folder, ReaderOptions
+from sql_source.sources.sql import catalog
+from sql_source.sources.sql.database import Database
+from sql_source.sources.sql.schemas import Schemas
 
 A = TypeVar("A", bound=Asset)
 
@@ -51,14 +52,18 @@ class Datasource(Generic[A]):
         return f"<Datasource {self.name}>"
 
     def get_asset_names(self) -> list[str]:
-        return sorted({name for source in self._family() for name in source.asset_definitions()})
+        return sorted({name for source in self._with_connectors() for name in source.asset_definitions()})
 
     def get_asset(self, asset_name: str) -> A:
-        for source in self._family():
+        for source in self._with_connectors():
             defined = source._definition["assets"]
             if asset_name in defined or asset_name in (defined := source.asset_definitions(asset_name)):
                 return self.asset_class(source, asset_name, defined[asset_name])
         raise unknown("asset", asset_name, self.get_asset_names(), self.name)
+
+    def related_asset(self, name: str, schema: str | None) -> Asset:
+        """The asset that a check means by another table's name."""
+        return self.get_asset(name)
 
     def assets(self) -> list[A]:
         """Its own assets, without those of its connectors."""
@@ -72,14 +77,14 @@ class Datasource(Generic[A]):
         return self if name is None else self.connectors[name]
 
     def asset_definitions(self, only: str | None = None) -> dict[str, dict[str, Any]]:
-        """By name. With `only`, other tables are not tried out, which would cost a query each."""
+        """By name. With `only`, other tables are not probed, which would cost a query each."""
         is_plain = not (self.connectors or self.connector_name)
         rule = self._definition.get("infer", self.everything if is_plain else None)
         return {**(self._inferred(rule, only) if rule else {}), **self._definition["assets"]}
 
     def check(self) -> None:
         """Raise now for a table that must not be skipped. Otherwise nothing connects until it is used."""
-        for source in self._family():
+        for source in self._with_connectors():
             if source._definition.get("infer", {}).get("skip_inapplicable") is False:
                 source.asset_definitions()
 
@@ -96,7 +101,7 @@ class Datasource(Generic[A]):
     def _inferred(self, rule: Mapping[str, Any], only: str | None) -> dict[str, dict[str, Any]]:
         raise NotImplementedError
 
-    def _family(self) -> list[Datasource[A]]:
+    def _with_connectors(self) -> list[Datasource[A]]:
         return [self, *self.connectors.values()]
 
 
@@ -117,18 +122,22 @@ class SqlDatasource(Datasource[SqlAsset]):
         """Define the rows of a SELECT."""
         return self._added(SqlAsset(self, name, {"query": query}))
 
+    def related_asset(self, name: str, schema: str | None) -> Asset:
+        """The asset of that name, or else the table of that name in the schema."""
+        if name in self.get_asset_names():
+            return self.get_asset(name)
+        return SqlAsset(self, name, {"table": name, "schema": schema})
+
     def _added(self, asset: SqlAsset) -> SqlAsset:
-        asset.try_out()
+        asset.probe()
         return self.keep(asset)
 
     def _inferred(self, rule: Mapping[str, Any], only: str | None) -> dict[str, dict[str, Any]]:
         shared = {key: rule[key] for key in ("splitter", "sampler", "sorters") if key in rule}
         found: dict[str, dict[str, Any]] = {}
         for schema, table, is_default in self._tables(rule):
-            spellings = {table, f"{schema}.{table}"}
-            if spellings & set(rule.get("exclude", ())) or not spellings & set(
-                rule.get("include", spellings)
-            ):
+            names = {table, f"{schema}.{table}"}
+            if names & set(rule.get("exclude", ())) or not names & set(rule.get("include", names)):
                 continue
             short, long = (
                 f"{rule.get('prefix', '')}{name}{rule.get('suffix', '')}"
@@ -138,7 +147,7 @@ class SqlDatasource(Datasource[SqlAsset]):
             definition = {"table": table, **({} if is_default else {"schema": schema}), **shared}
             try:
                 if shared and only in (None, name):
-                    SqlAsset(self, name, definition).try_out()
+                    SqlAsset(self, name, definition).probe()
                 found[name] = definition
             except SqlSourceError as error:
                 if not rule.get("skip_inapplicable", True):
@@ -152,7 +161,7 @@ class SqlDatasource(Datasource[SqlAsset]):
             default, schemas = inspector.default_schema_name, inspector.get_schema_names()
         ignore = rule.get("ignore_system", True)
         if rule.get("schema"):
-            schemas = [rule["schema"]]
+            schemas = list(map(str, Schemas(self.database, rule["schema"]).listed()))
         elif ignore and default and self.database.engine.name in ("mysql", "mariadb"):
             schemas = [default]  # the others are separate databases
         elif ignore:

@@ -1,10 +1,9 @@
-"""Keep datasources and checkpoints in `.dlt/config.toml`, with its comments, and their secrets apart."""
+"""Save datasources and checkpoints in `.dlt/config.toml`, and their secrets in `.dlt/secrets.toml`."""
 
 from __future__ import annotations
 
 import json
 import logging
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,15 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from sql_source.core import tagged
+from sql_source.core.atomic import write_atomically
 from sql_source.core.config import Config, read_toml
 from sql_source.core.errors import ConfigError
 from sql_source.explore.toml_edit import edited, pruned
 
 log = logging.getLogger("sql_source")
 
-_SECRETS = ("credentials", "connect_args", "s3_options")
+_SECRETS = ("credentials", "connect_args", "s3_options", "storage_options", "file_url")
+_REFERENCE = r"\$\{[\w.]+\}"
 # A reference, or a URL with no options whose password, if any, is a reference.
-_NO_SECRET = re.compile(r"\$\{[\w.]+\}|[\w+]+://([^:@/]*(:\$\{[\w.]+\})?@)?[^@?]*")
+_NO_SECRET = re.compile(rf"{_REFERENCE}|[\w+]+://([^:@/]*(:{_REFERENCE})?@)?[^@?]*")
 _NULL = {"$null": True}  # TOML has no such value
 
 
@@ -37,17 +38,16 @@ class Definitions:
 
     def get(self, *path: str) -> dict[str, Any]:
         """A definition with its secrets, or an empty one."""
-        found = _from_toml(Config(self.folder).get(*path) or {})
-        if not isinstance(found, dict):
-            raise ConfigError(
-                f"The setting {'.'.join(path)} must be a table. Put its keys under a [heading]."
-            )
-        return found
+        return _table(path, Config(self.folder).get(*path))
+
+    def as_written(self, *path: str) -> dict[str, Any]:
+        """Like `get`, but with its `${name}` references left in, so that it can be saved again."""
+        return _table(path, Config(self.folder).as_written(*path))
 
     def save(self, path: tuple[str, ...], definition: Mapping[str, Any], keep: tuple[str, ...] = ()) -> bool:
-        """Make a table equal to the definition, but for the keys to `keep`. False if TOML cannot hold it."""
+        """Replace a TOML table, except the keys in `keep`. Returns False if TOML cannot hold a value."""
         try:
-            public, secret = _parted(_to_toml(json.loads(tagged.dumps(definition))))
+            public, secret = _split_secrets(_to_toml(json.loads(tagged.dumps(definition))))
         except TypeError as error:
             log.warning("%s lasts only as long as this process, because %s.", ".".join(path), error)
             return False
@@ -60,13 +60,24 @@ class Definitions:
         return True
 
 
-def _parted(definition: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def is_reference(value: Any) -> bool:
+    """Whether a value is only a `${name}`, and so holds no secret itself."""
+    return isinstance(value, str) and re.fullmatch(_REFERENCE, value) is not None
+
+
+def _table(path: tuple[str, ...], setting: Any) -> dict[str, Any]:
+    if not isinstance(found := _from_toml(setting or {}), dict):
+        raise ConfigError(f"The setting {'.'.join(path)} must be a table. Put its keys under a [heading].")
+    return found
+
+
+def _split_secrets(definition: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     public, secret = {}, {}
     for key, value in definition.items():
         if key in _SECRETS and not _NO_SECRET.fullmatch(str(value)):
             secret[key] = value
         elif isinstance(value, dict):
-            public[key], secret[key] = _parted(value)
+            public[key], secret[key] = _split_secrets(value)
         else:
             public[key] = value
     return pruned(public), pruned(secret)
@@ -83,12 +94,8 @@ def _write(
             f"{'.'.join(path)} cannot be saved in {file}. Keep its tables together, under [headings]."
         )
     file = file.resolve()
-    draft = file.with_name(f".{os.urandom(6).hex()}.tmp")
     try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        draft.touch(mode)
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(file)
+        write_atomically(file, text.encode(), mode=mode)
     except OSError as error:
         raise ConfigError(f"{file} cannot be written: {error.strerror}. Check its permissions.") from None
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 
+from sql_source.core.change_set import ChangeSet, Origin
 from sql_source.core.chunk import Chunk
 from sql_source.core.errors import ConfigError
 from sql_source.core.schema import TableSchema
-from sql_source.extract.files import arrow_columns
+from sql_source.sources.files import arrow_columns, guessed
+from sql_source.sources.maps import Mapper
+from sql_source.sources.source import ScanOptions, TableSource
 
 
 def library_of(data: Any) -> str:
@@ -50,15 +52,20 @@ def _from_pandas(frame: Any) -> pa.Table:
     return table
 
 
-@dataclass(frozen=True)
-class SparkFrame:
-    frame: Any
+class SparkSource(TableSource):
+    def __init__(self, frame: Any) -> None:
+        self.frame, self.origin = frame, Origin("", "", "data")
 
     @functools.cached_property
     def schema(self) -> TableSchema:
         return TableSchema("data", arrow_columns(self.frame.limit(0).toArrow().schema))
 
-    def chunks(self, columns: Sequence[str], limit: int | None) -> Generator[Chunk, None, None]:
+    def changes(self, options: ScanOptions) -> ChangeSet:
+        hints = options.hints
+        plan, chunks = hints.plan(self.schema), self._chunks(hints.chosen(self.schema), hints.limit)
+        return ChangeSet(self.schema, plan, Mapper(hints, plan).apply(chunks))
+
+    def _chunks(self, names: Sequence[str], limit: int | None) -> Iterator[Chunk]:
         # Nested, so that Spark sends its code along and the workers need only pyarrow.
         def pack(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for batch in batches:
@@ -67,9 +74,13 @@ class SparkFrame:
                     writer.write_batch(batch)
                 yield pa.record_batch({"packed": [sink.getvalue().to_pybytes()]})
 
-        frame = self.frame.select(*(f"`{name.replace('`', '``')}`" for name in columns))
-        frame = frame.toDF(*(f"c{place}" for place in range(len(columns))))  # mapInArrow trips on dots
+        frame = self.frame.select(*(f"`{name.replace('`', '``')}`" for name in names))
+        frame = frame.toDF(*(f"c{place}" for place in range(len(names))))  # mapInArrow trips on dots
         frame = frame if limit is None else frame.limit(limit)
+        columns, is_empty = tuple(map(guessed(self.schema).column, names)), True
         for row in frame.mapInArrow(pack, "packed binary").toLocalIterator():
-            data = pa.ipc.open_stream(bytes(row.packed)).read_all().rename_columns(list(columns))
-            yield Chunk(data, arrow_columns(data.schema), len(data))
+            data = pa.ipc.open_stream(bytes(row.packed)).read_all().rename_columns(list(names))
+            is_empty = False
+            yield Chunk(data, columns, len(data))
+        if is_empty:
+            yield Chunk.empty(columns)

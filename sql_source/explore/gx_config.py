@@ -7,13 +7,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from sql_source.checks.limits import refuse_excess, too_deep
 from sql_source.core.errors import ConfigError, unknown
 from sql_source.explore.assets.files import READABLE
 from sql_source.explore.assets.splitters import DatePart
 from sql_source.explore.assets.sql import checked
-from sql_source.extract.files import Folder, ReaderOptions
+from sql_source.sources.files import Folder, ReaderOptions
 
 Settings = dict[str, Any]
+
+_LONGEST_YAML = 1_000_000  # characters
+_MOST_VALUES = 200_000  # with every alias expanded
 
 _ENGINES = ("SqlAlchemyExecutionEngine", "PandasExecutionEngine", "SparkDFExecutionEngine")
 _CONNECTORS = (
@@ -28,7 +32,7 @@ _LOGINS = ("connection_string", "credentials", "url", "engine")
 _LABELS = ("class_name", "module_name", "name", "id")
 _BATCHING = ("splitter_method", "splitter_kwargs", "sampling_method", "sampling_kwargs", "sorters")
 _READING = ("sorters", "reader_options", "reader_method", "batch_spec_passthrough")
-# Their name for a setting, and ours.
+# Great Expectations' name for each setting, and ours.
 _NAMING = {
     "data_asset_name_prefix": "prefix",
     "data_asset_name_suffix": "suffix",
@@ -56,13 +60,28 @@ def from_yaml(text: str) -> Settings:
     import yaml
 
     class Loader(yaml.SafeLoader):
-        """It also reads what `yaml.dump` writes for a tuple and a `DatePart`, and still runs no code."""
+        """A safe loader that also reads what `yaml.dump` writes for a tuple and a `DatePart`."""
 
+        def construct_document(self, node: yaml.Node) -> Any:
+            refuse_excess("The YAML", node, parts, _MOST_VALUES)  # before `<<` copies anything
+            return super().construct_document(node)
+
+    def parts(node: yaml.Node) -> list[yaml.Node]:
+        if isinstance(node, yaml.MappingNode):
+            return [part for pair in node.value for part in pair]
+        return node.value if isinstance(node, yaml.SequenceNode) else []
+
+    if len(text) > _LONGEST_YAML:
+        raise ConfigError(
+            f"The YAML has over {_LONGEST_YAML:,} characters. Let a connector infer the assets."
+        )
     python, date_part = "tag:yaml.org,2002:python", f"{DatePart.__module__}.DatePart"
     Loader.add_constructor(f"{python}/tuple", Loader.yaml_constructors["tag:yaml.org,2002:seq"])
     Loader.add_constructor(f"{python}/object/apply:{date_part}", lambda _, node: node.value[0].value)
     try:
         found = yaml.load(text, Loader)
+    except RecursionError:
+        raise too_deep("The YAML") from None
     except yaml.YAMLError as error:  # its own message quotes the line, which may hold a password
         mark = getattr(error, "problem_mark", None)
         raise ConfigError(
@@ -78,6 +97,7 @@ def from_yaml(text: str) -> Settings:
 
 
 def datasource(given: Mapping[str, Any]) -> Settings:
+    refuse_excess("The datasource", given, most_values=_MOST_VALUES)
     _class_name("datasource", {"class_name": "Datasource", **given}, ["Datasource"])
     config = _settings("the datasource", given, ["execution_engine", "data_connectors"])
     engine = _settings("execution_engine", config.get("execution_engine", {"class_name": _ENGINES[1]}))
@@ -177,10 +197,14 @@ def _files(where: str, config: Settings, inferred: bool) -> Settings:
 
 def _file_asset(config: Settings) -> Settings:
     asset = _renamed(config, _MATCHING) | batching(config)
-    # Theirs need only match the start of a name. One that spells out the suffix is meant to end there.
-    if "pattern" in asset and "\\." not in asset["pattern"]:
-        asset["pattern"] += ".*"
+    if "pattern" in asset:
+        asset["pattern"] = whole_name_pattern(asset["pattern"])
     return asset
+
+
+def whole_name_pattern(pattern: str) -> str:
+    """Their patterns need only match the start of a name, but one that ends in a suffix must match all."""
+    return pattern if "\\." in pattern else f"{pattern}.*"
 
 
 def _inside(base: str, inner: str) -> str:

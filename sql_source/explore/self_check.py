@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sql_source.explore.assets.batch import Batch
-from sql_source.explore.data import to_relation
+from sql_source.explore.assets.base import Batch
+from sql_source.explore.data import DataReader
 from sql_source.explore.datasources import Datasource, FileDatasource, SqlDatasource
 
 _LISTED = 10
@@ -29,7 +29,8 @@ def self_check(datasource: Datasource[Any]) -> Iterator[str]:
         if isinstance(connector, FileDatasource) and not connector.is_runtime:
             yield f"Unmatched data_references {_some(connector.unmatched())}"
         for batch in first:
-            yield f"Read {batch.id}, with the columns: {', '.join(to_relation(batch, limit=5).schema.names)}"
+            columns = DataReader(batch.rows).head(5).column_names
+            yield f"Read {batch.id}, with the columns: {', '.join(columns)}"
 
 
 def _some(items: Sequence[Any]) -> str:

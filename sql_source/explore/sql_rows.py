@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import sqlalchemy as sa
 
-from sql_source.core.chunk import Chunk
+from sql_source.core.change_set import Origin
 from sql_source.core.duck import quote
 from sql_source.core.schema import TableSchema
-from sql_source.extract.dialects.base import UNSIZED
-from sql_source.extract.reader import Reader
-from sql_source.extract.selection import Selection
-from sql_source.extract.sizing import TooNarrow
-from sql_source.flow.feeds.feed import Origin
+from sql_source.sources.sql.database import Database
+from sql_source.sources.sql.dialects.base import UNSIZED
+from sql_source.sources.sql.selection import Selection
+from sql_source.sources.sql.source import SqlTableSource
 
 
-@dataclass(frozen=True)
-class SqlRows:
-    """A `data.Stream`."""
+class SqlRows(SqlTableSource):
+    """A SQL source whose selection is fixed, such as one batch of an asset."""
 
-    reader: Reader
-    selection: Selection
+    def __init__(self, database: Database, selection: Selection) -> None:
+        schema = selection.source.schema if isinstance(selection.source, sa.Table) else None
+        origin = Origin(database.address, schema or "", selection.schema.name)
+        super().__init__(database, origin, lambda _: selection)
+        self.selection = selection
 
     @property
     def schema(self) -> TableSchema:
@@ -32,21 +32,6 @@ class SqlRows:
     def label(self) -> str:
         """What to call these rows in a query."""
         return quote(*filter(None, self.origin[1:]))
-
-    def chunks(self, columns: Sequence[str], limit: int | None) -> Generator[Chunk, None, None]:
-        rows = self.selection.only(columns)
-        rows = rows if limit is None else rows.first(limit)
-        try:
-            yield from self.reader.chunks(self.reader.sized(rows))
-        except TooNarrow as error:
-            self.reader.widen(rows, error)
-            raise
-
-    @property
-    def origin(self) -> Origin:
-        table = self.selection.source
-        schema = table.schema if isinstance(table, sa.Table) else None
-        return Origin(self.reader.database.address, schema or "", self.selection.schema.name)
 
 
 def without_unsized(schema: TableSchema) -> TableSchema:

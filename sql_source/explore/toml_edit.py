@@ -31,7 +31,7 @@ def edited(text: str, path: Keys, values: dict[str, Any], keep: Keys) -> str | N
 
 
 def pruned(table: dict[str, Any]) -> dict[str, Any]:
-    """An empty table counts as absent."""
+    """A copy without empty tables, which count as absent."""
     inner = {key: pruned(value) if isinstance(value, dict) else value for key, value in table.items()}
     return {key: value for key, value in inner.items() if value != {}}
 
@@ -42,7 +42,7 @@ def _inserted(text: str, path: Keys, values: dict[str, Any], keep: Keys) -> str:
 
 
 def _in_place(text: str, path: Keys, values: dict[str, Any], keep: Keys) -> str:
-    """The sections after the table are set aside, or what is added would come below their comments."""
+    """Edit only the text up to the table's end, or new keys would land below the next section's comments."""
     head, tail = _cut_after(text, path)
     document = tomlkit.parse(head)
     _put(document, path, values, keep)

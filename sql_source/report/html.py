@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import datetime as dt
-import decimal
 import functools
 import itertools
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jinja2
-from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from sql_source.core.info import count
 from sql_source.core.naming import snake_case
 from sql_source.core.results import CheckResult, jsonable
-from sql_source.report.record import VERDICTS, check_verdict, table_verdict
+from sql_source.report.record import VERDICTS, ColumnProfile, check_verdict, table_verdict
+from sql_source.report.site_contents import table_page
+
+if TYPE_CHECKING:  # they are slow to import, and a run without Data Docs needs neither
+    import jinja2
+    from markdown_it import MarkdownIt
 
 TEMPLATES = Path(__file__).with_name("templates")
 
@@ -33,6 +36,8 @@ def render(template: str, **values: Any) -> str:
 
 @functools.cache
 def _environment() -> jinja2.Environment:
+    import jinja2
+
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES),
         autoescape=True,
@@ -43,23 +48,28 @@ def _environment() -> jinja2.Environment:
     )
     filters = (
         by_column,
-        check_verdict,
+        estimate,
+        exact,
         figure,
         moment,
         notes,
         percent,
         result_json,
         sample,
+        check_verdict,
         table_verdict,
-        tick,
+        time_of,
         worst_first,
     )
     environment.filters |= {function.__name__: function for function in filters} | {"counted": count}
+    environment.globals["table_page"] = table_page
     return environment
 
 
 @functools.cache
 def _markdown() -> MarkdownIt:
+    from markdown_it import MarkdownIt
+
     return MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).disable("image")
 
 
@@ -69,23 +79,42 @@ def notes(meta: Mapping[str, Any]) -> Markup:
     if isinstance(found, Mapping):
         found = found.get("content") or []
     paragraphs = found if isinstance(found, list) else [found]
-    return Markup(_markdown().render("\n\n".join(map(str, paragraphs)))) if paragraphs else Markup()
+    return _rendered("\n\n".join(map(str, paragraphs))) if paragraphs else Markup()
 
 
-def figure(value: Any) -> str:
-    """A value for a cell: numbers with separators and few decimals, and long texts cut short."""
-    if isinstance(value, float | decimal.Decimal):
-        value = float(value)
-        return f"{value:,.2f}".removesuffix(".00") if 1 <= abs(value) < 1e15 else f"{value:.3g}"
-    if isinstance(value, int) and not isinstance(value, bool):
-        return f"{value:,}"
-    return _text(value)
+@functools.lru_cache(4096)  # a note is on every run's page, and on its table's
+def _rendered(markdown: str) -> Markup:
+    return Markup(_markdown().render(markdown))
 
 
-def tick(value: Any) -> str:
-    """A point on a scale of numbers or times, the latter to the minute."""
-    time = re.match(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d)", str(value))
-    return " ".join(time.groups()) if time else figure(value)
+def figure(number: int) -> str:
+    """A count. Only counts get separators, since a value from a row may be a year or a code."""
+    return f"{number:,}"
+
+
+def exact(value: Any, column: ColumnProfile) -> str:
+    """A value that a column holds, in full."""
+    value = jsonable(value)
+    if isinstance(value, float):
+        value = float(f"{value:.7g}") if column.type == "FLOAT" else value  # the rest comes from widening it
+        return repr(value).removesuffix(".0")
+    if isinstance(value, str) and column.type.startswith("TIMESTAMP"):
+        return value.replace("T", " ").replace("+00:00", " UTC")
+    return "NULL" if value is None else str(value) or "''"
+
+
+def estimate(value: Any, column: ColumnProfile) -> str:
+    """A mean, a quantile or a bin's start, with enough digits to place it in the column's range."""
+    if not isinstance(value, float):
+        text = exact(value, column)
+        is_one_minute = exact(column.min, column)[:16] == exact(column.max, column)[:16]
+        return text if is_one_minute else re.sub(r"\.\d+", "", text)
+    if not value or not math.isfinite(value):
+        return exact(value, column)
+    spread = float(column.max) - float(column.min)
+    scale = min(abs(value) / 10, spread or math.inf)
+    decimals = 3 - math.floor(math.log10(scale or abs(value)))
+    return exact(round(value, max(decimals, 0)) if spread else value, column)
 
 
 def percent(value: float) -> str:
@@ -97,13 +126,19 @@ def percent(value: float) -> str:
 
 def moment(time: str | dt.datetime) -> Markup:
     """A time in UTC, which the page's script can restate as an age."""
-    time = dt.datetime.fromisoformat(time) if isinstance(time, str) else time
+    time = dt.datetime.fromisoformat(time.replace(" UTC", "+00:00")) if isinstance(time, str) else time
+    time = time.astimezone(dt.timezone.utc)
     iso, shown = time.isoformat(timespec="seconds"), f"{time:%Y-%m-%d %H:%M} UTC"
     return Markup('<time datetime="{0}" title="{1}">{1}</time>').format(iso, shown)
 
 
+def time_of(key: str) -> str:
+    """When a result is from, which its key starts with."""
+    return f"{key[:4]}-{key[4:6]}-{key[6:8]} {key[9:11]}:{key[11:13]}:{key[13:15]} UTC"
+
+
 def result_json(check: CheckResult) -> str:
-    """Long lists are cut short, or a COMPLETE result could swell a notebook."""
+    """A check's result as JSON. Long lists are cut, since a COMPLETE result could bloat a notebook."""
     cut = {
         name: [*value[:_SAMPLE_ROWS], f"and {len(value) - _SAMPLE_ROWS:,} more"]
         if isinstance(value, list) and len(value) > _SAMPLE_ROWS

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from sql_source.core.results import CheckResult, Validation
+from sql_source.report.html import render
 
 
 class ShownResult(CheckResult):
@@ -18,10 +19,3 @@ class ShownValidation(Validation):
 def shown(validation: Validation) -> Validation:
     results = tuple(ShownResult(**vars(result)) for result in validation.results)
     return ShownValidation(validation.suite_name, results)
-
-
-def render(template: str, **values: object) -> str:
-    """The template libraries load only once a notebook asks."""
-    from sql_source.report import html
-
-    return html.render(template, **values)

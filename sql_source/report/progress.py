@@ -14,10 +14,10 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 class Progress:
-    """Shows nothing."""
+    """The base class, which shows nothing."""
 
     def advance(self, table: str, rows: int) -> None:
-        """So many rows of the table have been read."""
+        """Report how many of the table's rows have been read so far."""
 
     def finish(self, table: TableInfo) -> None:
         pass

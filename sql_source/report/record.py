@@ -1,21 +1,25 @@
-"""One shape for what a run, a checkpoint or the profiler found, which Data Docs and Slack both read."""
+"""The record of a run, a checkpoint run or a profile. Data Docs and Slack both read it."""
 
 from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from sql_source.core.info import LoadInfo, TableInfo
 from sql_source.core.results import CheckResult, Validation, jsonable
 
 VERSION = 1  # of the JSON. Raise it when older code would misread a record
-VERDICTS = ("failed", "skipped", "quarantined", "warned", "passed")  # the worst comes first
+# The worst comes first. The last two prove nothing: a table had nothing new, or a check had no rows to judge.
+VERDICTS = ("failed", "skipped", "quarantined", "warned", "passed", "idle", "unjudged")
+NO_FAULT = ("passed", "idle", "unjudged")
 
 Batch = tuple[str, Mapping[str, Any], Validation]  # the asset's name, the batch's identifiers, its results
 
 _HIDDEN = "The text is hidden, as it may hold row values."
+# The arguments of a check that list a column's values, as a proposed set does.
+_LISTS_OF_VALUES = ("value_set", "value_pairs_set", "partition_object")
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,40 @@ class ColumnProfile:
     def without_values(self) -> ColumnProfile:
         return ColumnProfile(
             self.name, self.type, self.count, self.nulls, self.distinct, lengths=self.lengths
+        )
+
+    def to_json_dict(self) -> dict[str, Any]:
+        facts = {
+            "name": self.name,
+            "type": self.type,
+            "count": self.count,
+            "nulls": self.nulls,
+            "distinct": self.distinct,
+            "min": self.min,
+            "max": self.max,
+            "mean": self.mean,
+            "quantiles": self.quantiles,
+            "lengths": self.lengths,
+            "top_values": self.top_values,
+            "histogram": self.histogram,
+        }
+        return dict(jsonable(facts))
+
+    @classmethod
+    def from_json_dict(cls, data: Mapping[str, Any]) -> ColumnProfile:
+        return cls(
+            name=data["name"],
+            type=data["type"],
+            count=data["count"],
+            nulls=data["nulls"],
+            distinct=data["distinct"],
+            min=data.get("min"),
+            max=data.get("max"),
+            mean=data.get("mean"),
+            quantiles=data.get("quantiles", {}),
+            lengths=data.get("lengths"),
+            top_values=data.get("top_values", []),
+            histogram=data.get("histogram", []),
         )
 
 
@@ -84,37 +122,54 @@ class Record:
         return "failed" if self.error else worst(map(table_verdict, self.tables.values()))
 
     def without_values(self) -> Record:
-        """Only names and counts. Findings, errors and warnings go too, because they quote rows."""
-        tables = {heading: _table_without_values(table) for heading, table in self.tables.items()}
+        """Keep only names and counts. Findings, errors and warnings are removed, since they quote rows."""
+        tables = {heading: table_without_values(table) for heading, table in self.tables.items()}
         columns = [column.without_values() for column in self.columns]
         return replace(self, tables=tables, columns=columns, error=self.error and _HIDDEN)
 
     def to_json_dict(self) -> dict[str, Any]:
         return {
             "version": VERSION,
-            **vars(self),
-            "at": self.at.isoformat(),
+            "kind": self.kind,
+            "name": self.name,
             "tables": {heading: table.asdict() for heading, table in self.tables.items()},
-            "columns": [jsonable(vars(column)) for column in self.columns],
+            "about": self.about,
+            "error": self.error,
+            "columns": [column.to_json_dict() for column in self.columns],
+            "at": self.at.isoformat(),
         }
 
     @classmethod
     def from_json_dict(cls, data: Mapping[str, Any]) -> Record:
+        """Read an archived result. Keys that an older file lacks get their defaults."""
         if data["version"] > VERSION:
             raise ValueError("a newer sql-source wrote it")
-        tables = {heading: _table_from_json(table) for heading, table in data["tables"].items()}
-        columns = [ColumnProfile(**column) for column in data["columns"]]
-        at = dt.datetime.fromisoformat(data["at"])
-        return cls(data["kind"], data["name"], tables, data["about"], data["error"], columns, at)
+        return cls(
+            kind=data["kind"],
+            name=data["name"],
+            tables={heading: TableInfo.from_json_dict(table) for heading, table in data["tables"].items()},
+            about=data.get("about", {}),
+            error=data.get("error"),
+            columns=[ColumnProfile.from_json_dict(column) for column in data.get("columns", ())],
+            at=dt.datetime.fromisoformat(data["at"]),
+        )
 
 
 def worst(verdicts: Iterable[str]) -> str:
     return min(verdicts, key=VERDICTS.index, default="passed")
 
 
-def check_verdict(result: CheckResult) -> str:
-    by_action = {"quarantine": "quarantined", "warn": "warned"}
-    return by_action.get(result.action, "passed" if result.success else "failed")
+def check_verdict(result: CheckResult, table: TableInfo) -> str:
+    """What a check did. One that would quarantine rows has moved none unless the load went through."""
+    if result.action == "quarantine":
+        return (
+            "quarantined" if table.rows_quarantined else "warned" if table.status == "skipped" else "failed"
+        )
+    if result.action == "warn":
+        return "warned"
+    if not result.success:
+        return "failed"
+    return "unjudged" if _judged_nothing(result) else "passed"
 
 
 def table_verdict(table: TableInfo) -> str:
@@ -122,11 +177,22 @@ def table_verdict(table: TableInfo) -> str:
         return table.status
     if table.rows_quarantined:
         return "quarantined"
-    return "warned" if table.warnings or not table.validation.success else "passed"
+    if table.warnings or not table.validation.success:
+        return "warned"
+    return "idle" if table.status == "loaded" and not (table.rows_loaded or table.rows_deleted) else "passed"
+
+
+def _judged_nothing(result: CheckResult) -> bool:
+    counts = result.result
+    return result.finding.endswith("rows to judge.") or (
+        counts.get("element_count") == (counts.get("missing_count") or 0)
+    )
 
 
 def counts_of(result: CheckResult) -> str:
     """What a check found, with no value from any row."""
+    if result.success and _judged_nothing(result):
+        return "There were no rows to judge."
     if result.error:
         return "It could not run."
     if (unexpected := result.result.get("unexpected_count")) is None:
@@ -135,16 +201,20 @@ def counts_of(result: CheckResult) -> str:
     return f"{unexpected:,} unexpected" + (f" of {total:,}." if total else ".")
 
 
-def _table_without_values(table: TableInfo) -> TableInfo:
-    def bare(check: CheckResult) -> CheckResult:
-        counts = {key: value for key, value in check.result.items() if key.endswith(("_count", "_percent"))}
-        return replace(check, result=counts, finding=counts_of(check), error=check.error and _HIDDEN)
+def check_without_values(check: CheckResult) -> CheckResult:
+    """A result with only its counts, and with no list of the values that the check allows."""
+    counts = {key: value for key, value in check.result.items() if key.endswith(("_count", "_percent"))}
+    bare = replace(check, result=counts, finding=counts_of(check), error=check.error and _HIDDEN)
+    expectation = check.expectation_config
+    kwargs = {name: value for name, value in expectation.kwargs.items() if name not in _LISTS_OF_VALUES}
+    if len(kwargs) == len(expectation.kwargs):
+        return bare
+    description = f"{check.name or expectation.type}, whose values are hidden."
+    return replace(bare, expectation_config=replace(expectation, kwargs=kwargs), description=description)
 
-    validation = replace(table.validation, results=tuple(map(bare, table.validation.results)))
+
+def table_without_values(table: TableInfo) -> TableInfo:
+    """A table's names and counts."""
+    validation = replace(table.validation, results=tuple(map(check_without_values, table.validation.results)))
     warnings = [_HIDDEN] * len(table.warnings)
     return replace(table, mark=None, validation=validation, warnings=warnings, error=table.error and _HIDDEN)
-
-
-def _table_from_json(data: Mapping[str, Any]) -> TableInfo:
-    known = {item.name: data[item.name] for item in fields(TableInfo) if item.name in data}
-    return replace(TableInfo(**known), validation=Validation.from_json_dict(data["validation"]))

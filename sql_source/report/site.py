@@ -1,28 +1,37 @@
-"""Data Docs: a static site that opens from disk. A build renders only the results that are new to it."""
+"""Data Docs: a static site that opens from disk. A build writes only the pages that have changed."""
 
 from __future__ import annotations
 
+import functools
 import json
 import logging
+import math
+import os
 import shutil
-import zlib
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from sql_source.core.config import Config
 from sql_source.core.errors import ConfigError
+from sql_source.core.file_lock import locked
+from sql_source.core.health import PipelineHealth, TableHealth
+from sql_source.core.naming import snake_case
 from sql_source.core.results import CheckResult
-from sql_source.report import archive
+from sql_source.report import archive, health_record
 from sql_source.report.archive import SITE
 from sql_source.report.html import TEMPLATES, render
-from sql_source.report.record import Record, table_verdict, worst
+from sql_source.report.record import Record, check_without_values
+from sql_source.report.site_contents import Contents, SiteTable, checksum
+from sql_source.report.site_history import History
 
 log = logging.getLogger("sql_source")
 
-_TREND = 24  # results of each table that the index draws
-_RECENT = 10  # results that the index lists
+_RENDER_VERSION = 3  # raise it when a change in code, not in a template, outdates old pages
+_SECONDS_AFTER_A_RUN = 2.0  # for catching up on results, and for waiting on another build
+_STATES = ("failed", "warning", "unknown", "ok")  # in the order of the index
 
 
 class SuitePage(NamedTuple):
@@ -31,66 +40,14 @@ class SuitePage(NamedTuple):
     checks: list[CheckResult]  # not run: only their expectations and descriptions are shown
 
 
-@dataclass
-class _Contents:
-    """What the site holds, saved beside it so that no old result has to be read again."""
+class _Shown(NamedTuple):
+    """A table with its condition now, and the other pages that are about it."""
 
-    edition: int  # changes with whatever makes old pages wrong
-    pages: dict[str, dict[str, Any]] = field(default_factory=dict)  # a line for each result, by its key
-    tables: dict[str, dict[str, Any]] = field(default_factory=dict)  # each table's latest results
-    suites: dict[str, dict[str, Any]] = field(default_factory=dict)  # by the name of the page
-
-    def add(self, key: str, record: Record) -> None:
-        tables, at = list(record.tables.values()), record.at.isoformat(timespec="seconds")
-        self.pages[key] = {
-            "kind": record.kind,
-            "name": record.name,
-            "at": at,
-            "verdict": record.verdict,
-            "parts": len(record.columns or tables),
-            "rows": sum(table.rows_loaded if record.kind == "run" else table.rows_read for table in tables),
-        }
-        if record.kind == "profile":
-            return  # it says nothing of how a table stands
-        places: dict[str, list[int]] = {}
-        for place, table in enumerate(tables):
-            places.setdefault(table.name, []).append(place)
-        for name, found in places.items():
-            batches = [tables[place] for place in found]
-            checks = [check.success for batch in batches for check in batch.validation.results]
-            point: dict[str, Any] = {
-                "key": key,
-                "place": found[0] + 1,
-                "at": at,
-                "verdict": worst(map(table_verdict, batches)),
-                "rows": sum(b.rows_loaded if record.kind == "run" else b.rows_read for b in batches),
-                "passed": sum(checks),
-                "checks": len(checks),
-            }
-            line = self.tables.setdefault(
-                json.dumps([record.kind, record.name, name]),
-                {"name": name, "kind": record.kind, "owner": record.name, "fresh": "", "trend": []},
-            )
-            line["trend"] = sorted([*line["trend"], point], key=lambda each: each["key"])[-_TREND:]
-            if all(batch.status in ("loaded", "checked") for batch in batches):
-                line["fresh"] = max(line["fresh"], at)
-
-    def forget(self, keys: set[str]) -> None:
-        self.pages = {key: page for key, page in self.pages.items() if key not in keys}
-        for line in self.tables.values():
-            line["trend"] = [point for point in line["trend"] if point["key"] not in keys]
-        self.tables = {name: line for name, line in self.tables.items() if line["trend"]}
-
-    def standing(self) -> list[dict[str, Any]]:
-        """Each table with its latest result. A later run that failed before any table counts against it."""
-        latest = {(page["kind"], page["name"]): key for key, page in sorted(self.pages.items())}
-        lines = []
-        for line in self.tables.values():
-            now, key = line["trend"][-1], latest[line["kind"], line["owner"]]
-            if self.pages[key]["verdict"] == "failed" and not self.pages[key]["parts"]:
-                now = {"key": key, "place": 0, "verdict": "failed", "rows": 0, "checks": 0}
-            lines.append({**line, **now})
-        return lines
+    table: SiteTable
+    state: str  # a state of health, or "unknown" or "dropped"
+    health: TableHealth | None
+    profiles: list[str]  # keys, the newest first
+    suite_file: str | None  # a page
 
 
 def build(config: Config, suites: Sequence[SuitePage] | None = None) -> Path:
@@ -98,96 +55,201 @@ def build(config: Config, suites: Sequence[SuitePage] | None = None) -> Path:
 
     `explore.data_docs.build_data_docs` calls this with the suites in `expectations/`.
     """
+    return _build(config, suites, None)
+
+
+def keep_current(config: Config) -> None:
+    """Update the site after a run, if there is one. Its time is bounded, and a failure is only logged."""
     try:
-        contents = _open(config)
-        changed = _update_results(config, contents)
-        days: dict[str, list[str]] = {}
-        for key in sorted(contents.pages, reverse=True):
-            days.setdefault(key[:8], []).append(key)
-        for day in {key[:8] for key in changed}:
-            if day in days:
-                _page(config, f"days/{day}", "day", keys=days[day], pages=contents.pages)
-            else:
-                _remove(config, f"days/{day}")
-        if suites is not None:
-            _update_suites(config, contents, suites)
-        index = _index(config, contents, days)
-        archive.write(config, SITE / "contents.json", json.dumps(vars(contents)))
-        return index
+        if (config.folder / SITE).is_dir():
+            _build(config, None, _SECONDS_AFTER_A_RUN)
+    except Exception as error:  # the rows are committed, so a report must not fail the run
+        log.warning("Data Docs are out of date. %s", error)
+
+
+def _build(config: Config, suites: Sequence[SuitePage] | None, seconds: float | None) -> Path:
+    folder = config.folder / SITE
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with locked(folder.with_suffix(".lock"), seconds):
+            return _Build(config).run(suites, seconds or math.inf)
+    except TimeoutError:
+        raise ConfigError("Another process is building Data Docs. Run `sql-source docs` after it.") from None
     except OSError as error:
-        raise ConfigError(
-            f"Data Docs cannot be written to {config.folder / SITE}: {error.strerror}."
-        ) from None
+        raise ConfigError(f"Data Docs cannot be written to {folder}: {error.strerror}.") from None
 
 
-def _open(config: Config) -> _Contents:
-    """The saved contents, unless the templates or the setting for samples have changed since."""
-    sources = b"".join(file.read_bytes() for file in sorted(TEMPLATES.iterdir()))
-    edition = zlib.crc32(sources, archive.shows_samples(config))
-    try:
-        saved = _Contents(**json.loads((config.folder / SITE / "contents.json").read_bytes()))
-        if saved.edition == edition:
+class _Build:
+    def __init__(self, config: Config) -> None:
+        self.config, self.folder = config, config.folder / SITE
+        self.contents = self._open()
+        self.read = functools.lru_cache(4)(self._read)  # most tables were last checked in the same run
+
+    def run(self, suites: Sequence[SuitePage] | None, seconds: float) -> Path:
+        contents, kept, rendered = self.contents, set(archive.keys(self.config)), self._rendered_results()
+        if pruned := rendered - kept:
+            contents.forget(pruned)
+        new = sorted(key for key in kept if key not in rendered or key > contents.newest)
+        waiting = self._add_results(new, time.monotonic() + seconds)
+        pipelines = health_record.read_all(self.config)
+        for pipeline in pipelines:
+            for name in pipeline.tables:
+                contents.table("run", pipeline.pipeline_name, name)
+        if suites is not None:
+            self._update_suites(suites)
+        tables = self._update_tables(pipelines)
+        self._write_older("history", "History", contents.results)
+        self._write("history", "history", history=contents.results)
+        index = self._write_index(pipelines, tables, waiting)
+        contents.save()
+        for key in pruned:
+            self._remove(f"results/{key}")
+        return index
+
+    def _open(self) -> Contents:
+        """The saved contents, unless the templates or the setting for samples have changed since."""
+        templates = [file.read_bytes() for file in sorted(TEMPLATES.iterdir())]
+        edition = checksum(templates, _RENDER_VERSION, archive.shows_samples(self.config))
+        if (saved := Contents.read(self.folder)) and saved.edition == edition:
             return saved
-    except (OSError, ValueError, TypeError):
-        pass
-    for part in ("results", "days", "suites"):
-        shutil.rmtree(config.folder / SITE / part, ignore_errors=True)
-    return _Contents(edition)
+        (self.folder / "contents.json").unlink(missing_ok=True)
+        for part in ("results", "tables", "history", "suites", "days"):
+            shutil.rmtree(self.folder / part, ignore_errors=True)
+        return Contents.empty(self.folder, edition)
 
+    def _rendered_results(self) -> set[str]:
+        folder = self.folder / "results"
+        files = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208 (far quicker than Path for 10,000)
+        return {file.removesuffix(".html") for file in files if file.endswith(".html")}
 
-def _update_results(config: Config, contents: _Contents) -> set[str]:
-    """Add a page for each new result and remove those of pruned ones. Returns the keys of both."""
-    kept = set(archive.keys(config))
-    new, gone = kept - contents.pages.keys(), contents.pages.keys() - kept
-    contents.forget(gone)
-    for key in gone:
-        _remove(config, f"results/{key}")
-    for key in sorted(new):
+    def _read(self, key: str) -> Record | None:
         try:
-            record = archive.read(config, key)
+            return archive.read(self.config, key)
         except (OSError, ValueError, LookupError, TypeError) as error:
             log.warning("Data Docs leave out the result %s, which cannot be read: %s", key, error)
-            continue
-        _page(config, f"results/{key}", "profile" if record.kind == "profile" else "result", record=record)
-        contents.add(key, record)
-    return new | gone
+            return None
+
+    def _add_results(self, keys: list[str], deadline: float) -> int:
+        """Give each result its page, the oldest first. Returns how many there was no time for."""
+        for done, key in enumerate(keys):
+            if done and time.monotonic() > deadline:
+                return len(keys) - done
+            if record := self.read(key):
+                self._write(
+                    f"results/{key}", "profile" if record.kind == "profile" else "result", record=record
+                )
+                self.contents.add(key, record)
+        return 0
+
+    def _update_suites(self, suites: Sequence[SuitePage]) -> None:
+        before, self.contents.suites = self.contents.suites, {}
+        for suite in suites:
+            if not archive.shows_samples(self.config):
+                suite = suite._replace(checks=list(map(check_without_values, suite.checks)))
+            page = f"suites/{archive.slug(suite.name)}"
+            shown = checksum(suite.meta, *map(vars, suite.checks))
+            line = {"name": suite.name, "checks": len(suite.checks), "checksum": shown}
+            if before.pop(page, None) != line:
+                self._write(page, "suite", suite=suite)
+            self.contents.suites[page] = line
+        for page in before:
+            self._remove(page)
+
+    def _update_tables(self, pipelines: Sequence[PipelineHealth]) -> list[_Shown]:
+        """Write the tables' pages that have changed. Returns the tables for the index, the worst first."""
+        contents, by_name = self.contents, {pipeline.pipeline_name: pipeline for pipeline in pipelines}
+        suite_files = {_plain(suite["name"]): page for page, suite in contents.suites.items()}
+        profiles: dict[str, list[str]] = {}
+        for key in sorted(contents.profiles, reverse=True):
+            profiles.setdefault(_plain(contents.profiles[key]), []).append(key)
+        listed = []
+        for page, table in sorted(contents.tables.items(), key=lambda pair: pair[1].checked):
+            pipeline = by_name.get(table.owner) if table.kind == "run" else None
+            health, name = pipeline.tables.get(table.name) if pipeline else None, _plain(table.name)
+            state = health.state if health else "dropped" if pipeline else _state_without_health(table)
+            table.is_dropped = state == "dropped"
+            if table.is_dropped and not table.latest:  # no result links to it any more
+                del contents.tables[page]
+                self._remove(page)
+                (self.folder / f"{page}.json").unlink(missing_ok=True)
+                shutil.rmtree(self.folder / page, ignore_errors=True)
+                continue
+            shown = _Shown(table, state, health, profiles.get(name, []), suite_files.get(name))
+            self._update_table(shown)
+            listed += [] if table.is_dropped else [shown]
+        # Every run moves these times. They are in one file, so that an idle run rewrites no table's page.
+        times = {
+            each.table.page: {"success": each.health.last_success, "compared": each.health.compared_at}
+            for each in listed
+            if each.health
+        }
+        text = json.dumps(times, default=lambda moment: moment.isoformat(timespec="seconds"))
+        archive.write(self.config, SITE / "times.js", f"var latestTimes = {text};\n")
+        return sorted(listed, key=lambda each: (_STATES.index(each.state), each.table.name, each.table.owner))
+
+    def _update_table(self, shown: _Shown) -> None:
+        table, health = shown.table, shown.health
+        timeless = health and (
+            replace(health, last_success=None, compared_at=None, log_bytes=None),
+            bool(health.last_success),
+            bool(health.compared_at),
+        )
+        keys = [entry["key"] for entry in table.trend]
+        showing = checksum(shown.state, timeless, shown.profiles, shown.suite_file, keys, table.suite)
+        if showing == table.rendered and table.page not in self.contents.histories:
+            return
+        record = self.read(table.checked) if table.checked else None
+        batches = [each for each in record.tables.values() if each.name == table.name] if record else []
+        checks = {check.name: check for batch in batches for check in batch.validation.results}
+        history = self.contents.history(table)
+        self._write_older(table.page, table.name, history)
+        has_failed = table.kind == "run" and any(batch.status == "failed" for batch in batches)
+        self._write(
+            table.page,
+            "table",
+            **shown._asdict(),
+            history=history,
+            checks=checks.values(),
+            has_failed=has_failed,
+        )
+        table.rendered = showing
+
+    def _write_older(self, page: str, title: str, history: History) -> None:
+        for number, entries in history.changed_pages.items():
+            if entries:
+                self._write(f"{page}/{number}", "older", parent=page, title=title, entries=entries)
+            else:
+                self._remove(f"{page}/{number}")
+
+    def _write_index(self, pipelines: Sequence[PipelineHealth], tables: list[_Shown], waiting: int) -> Path:
+        contents, ran = self.contents, {each.suite_file for each in tables if each.table.checks}
+        return self._write(
+            "index",
+            "index",
+            project=self.config.folder.name,
+            pipelines=pipelines,
+            tables=tables,
+            waiting=waiting,
+            recent=[each for each in contents.results.recent if each["key"] not in contents.profiles][-5:],
+            profiles={name: key for key, name in sorted(contents.profiles.items())},
+            suite_files={page: suite for page, suite in contents.suites.items() if page not in ran},
+        )
+
+    def _write(self, page: str, template: str, **values: Any) -> Path:
+        text = render(template, root="../" * page.count("/"), **values)
+        return archive.write(self.config, SITE / f"{page}.html", text)
+
+    def _remove(self, page: str) -> None:
+        (self.folder / f"{page}.html").unlink(missing_ok=True)
 
 
-def _update_suites(config: Config, contents: _Contents, suites: Sequence[SuitePage]) -> None:
-    before, contents.suites = contents.suites, {}
-    for suite in suites:
-        page = f"suites/{archive.slug(suite.name)}"
-        checksum = zlib.crc32(ascii([suite.meta, *map(vars, suite.checks)]).encode())
-        line = {"name": suite.name, "checks": len(suite.checks), "checksum": checksum}
-        if before.pop(page, None) != line:
-            _page(config, page, "suite", suite=suite)
-        contents.suites[page] = line
-    for page in before:
-        _remove(config, page)
+def _state_without_health(table: SiteTable) -> str:
+    """A checkpoint judges its whole batch, so its last result stands. A run's says nothing of older rows."""
+    if table.kind == "run" or not table.trend:
+        return "unknown"
+    return {"failed": "failed", "warned": "warning"}.get(table.trend[-1]["verdict"], "ok")
 
 
-def _index(config: Config, contents: _Contents, days: dict[str, list[str]]) -> Path:
-    pages = contents.pages
-    newest_first = [key for keys in days.values() for key in keys]
-    profiles = {pages[key]["name"]: key for key in reversed(newest_first) if pages[key]["kind"] == "profile"}
-    return _page(
-        config,
-        "index",
-        "index",
-        project=config.folder.name,
-        tables=contents.standing(),
-        pages=pages,
-        recent=[key for key in newest_first if pages[key]["kind"] != "profile"][:_RECENT],
-        profiles=profiles,
-        suites=contents.suites,
-        days=days,
-    )
-
-
-def _page(config: Config, page: str, template: str, **values: Any) -> Path:
-    text = render(template, root="../" * page.count("/"), **values)
-    return archive.write(config, SITE / f"{page}.html", text)
-
-
-def _remove(config: Config, page: str) -> None:
-    (config.folder / SITE / f"{page}.html").unlink(missing_ok=True)
+def _plain(name: str) -> str:
+    """The name by which a table, its suite's file and its profiles find each other."""
+    return snake_case(name.rpartition(".")[2] or name)

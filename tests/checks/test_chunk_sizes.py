@@ -1,6 +1,7 @@
 """No verdict depends on the size of the chunks, or on the order in which rows arrive."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -9,7 +10,16 @@ from sql_source.checks import Suite, expectation_types
 from sql_source.core.results import Expectation
 from sql_source.explore.validator import Validator
 from tests.checks.cases import TYPES, random_calls, random_table
-from tests.checks.loads import Loads
+from tests.checks.helpers import Orders
+
+
+def ways_to_load(rng):
+    """A merge is checked on the stage, and a first append chunk by chunk."""
+    sizes = (rng.randint(2, 9), 1000)
+    return [
+        {"write_disposition": "merge"},
+        *({"write_disposition": "append", "chunk_size": n} for n in sizes),
+    ]
 
 
 def random_suite(seed, on_fail):
@@ -39,20 +49,26 @@ def test_a_load_in_any_chunks_agrees_with_a_validator(seed):
     table, suite = random_table(rng), random_suite(seed, "warn")
     wanted = essentials(Validator(table).validate(suite).results)
     assert not any(error for _, error, *_ in wanted.values())
-    for size in (None, rng.randint(2, 9), 1000):
+    for hints in ways_to_load(rng):
         shuffled = table.take(rng.sample(range(len(table)), len(table)))
-        assert essentials(Loads(suite, ("id",), **TYPES).run(chunk=shuffled, screen_size=size)) == wanted
+        assert essentials(Orders(suite, ("id",), **TYPES).run(data=shuffled, **hints)) == wanted
 
 
 @pytest.mark.parametrize("seed", range(5, 8))
 def test_the_same_rows_are_quarantined_for_the_same_reasons(seed):
     rng = random.Random(seed)
     table, suite = random_table(rng), random_suite(seed, "quarantine")
+    # A load that fails quarantines nothing, so aggregates only warn, and no `mostly` is missed.
+    for place, each in enumerate(suite.expectations):
+        if each.on_fail == "fail":
+            suite.expectations[place] = replace(each, on_fail="warn")
+        elif "mostly" in each.kwargs:
+            suite.expectations[place] = replace(each, kwargs=each.kwargs | {"mostly": 0})
     outcomes = []
-    for size in (None, rng.randint(2, 9)):
-        loads = Loads(suite, ("id",), **TYPES)
-        results = loads.run(chunk=table.take(rng.sample(range(len(table)), len(table))), screen_size=size)
-        outcomes.append((essentials(results), repr(loads.rows("rejects"))))
+    for hints in ways_to_load(rng)[:2]:
+        loads = Orders(suite, ("id",), **TYPES)
+        results = loads.run(data=table.take(rng.sample(range(len(table)), len(table))), **hints)
+        outcomes.append((essentials(results), repr(loads.quarantined())))
     assert outcomes[0] == outcomes[1]
 
 
@@ -64,9 +80,9 @@ def test_table_checks_mean_the_same_on_an_increment(seed):
         for check in suite.checks()
         if check.among in (None, "all") and "stable" not in check.name
     ]
-    loads = Loads(suite, ("id",), **TYPES)
-    loads.run(chunk=table.slice(3))
-    assert essentials(loads.run(chunk=table.slice(0, 4))) == essentials(
+    loads = Orders(suite, ("id",), **TYPES)
+    loads.run(data=table.slice(3))
+    assert essentials(loads.run(data=table.slice(0, 4))) == essentials(
         Validator(table).validate(suite).results
     )
 

@@ -6,11 +6,11 @@ import pytest
 
 from sql_source.checks import Hook, Suite
 from sql_source.core.errors import ConfigError
-from tests.checks.loads import Loads
+from tests.checks.helpers import Orders
 
 
 def orders(*hooks):
-    return Loads(Suite(), ("id",), hooks, id="INTEGER", total="INTEGER")
+    return Orders(Suite(), ("id",), hooks, id="INTEGER", total="INTEGER")
 
 
 @pytest.mark.parametrize("convert", [lambda flags: flags, lambda flags: flags.to_pylist(), np.array])
@@ -20,7 +20,7 @@ def test_one_bool_a_row_quarantines_rows(convert):
     )
     (result,) = table.run((1, 1), (2, -2), (3, 3), (4, -4), (5, 5), chunk_size=2)
     assert result.finding == "2 of 5 rows are unexpected. First: id=2, id=4."
-    assert table.rows("rejects") == [(2, -2, ["positive"]), (4, -4, ["positive"])]
+    assert table.quarantined() == [(2, -2, ["positive"]), (4, -4, ["positive"])]
 
 
 def test_state_commits_and_rolls_back_with_the_load():

@@ -4,7 +4,7 @@ import inspect
 from pathlib import Path
 
 from sql_source.checks import Expectations, Rows
-from sql_source.checks.expectations import known_to_gx
+from sql_source.checks.declare import known_to_gx
 
 PAGE = Path(__file__).parents[2] / "docs" / "expectations.md"
 INTRODUCTION = """# Expectations
@@ -12,8 +12,8 @@ INTRODUCTION = """# Expectations
 <!-- Generated from the code by `python -m tests.checks.test_reference`. -->
 
 Each is a method of a resource, a `Suite` and a `Validator`, and also takes the
-[standard arguments](checks.md#standard-arguments). One that *blames rows* takes `mostly` and can quarantine.
-Names, arguments and verdicts are those of Great Expectations, with
+[standard arguments](checks.md#standard-arguments). One that *identifies rows* takes `mostly` and can
+quarantine. Names, arguments and verdicts are those of Great Expectations, with
 [a few differences](checks.md#differences-from-great-expectations).
 """
 
@@ -22,7 +22,7 @@ def entry(name, method):
     build = method.__wrapped__
     _, *arguments, _ = inspect.signature(build).parameters.values()
     shown = ", ".join(str(argument.replace(annotation=argument.empty)) for argument in arguments)
-    notes = ["Blames rows."] * (build.__annotations__["return"] == Rows.__name__)
+    notes = ["Identifies rows."] * (build.__annotations__["return"] == Rows.__name__)
     notes += ["Not in Great Expectations."] * (not known_to_gx(name))
     return f"### {name}\n\n`({shown})` {' '.join(notes)}".rstrip() + f"\n\n{inspect.getdoc(build)}\n"
 

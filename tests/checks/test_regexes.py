@@ -7,7 +7,7 @@ import re
 import pytest
 
 from sql_source.checks.rules.regexes import to_re2
-from tests.checks.loads import validator
+from tests.checks.helpers import validator
 
 TEXTS = ",a,ab,ab\n,a\nb,\n,aB_9,é٣,½,a\u00a0b,\x1c,[a],a{2},-,İ,a$,^,\0".split(",")  # noqa: SIM905
 PARTS = r"""

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from sql_source.core.results import Validation
-from tests.checks.loads import validator
+from tests.checks.helpers import validator
 
 BASIC = {
     "element_count": 5,

@@ -3,14 +3,16 @@
 import inspect
 import json
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
-from sql_source.checks import Expectations, Rows, Suite, declare, register_expectation
+from sql_source.checks import Suite
 from sql_source.core.errors import ConfigError
 from sql_source.core.results import Expectation
-from tests.checks.loads import validator
+from tests.checks.helpers import validator
 
 
 @pytest.mark.parametrize(
@@ -19,7 +21,7 @@ from tests.checks.loads import validator
         ("values_to_be_between", {"min_vaule": 1}, "Did you mean 'min_value'"),
         ("values_to_be_between", {"min_value": 2, "max_value": 1}, "2 is above max_value 1"),
         ("values_to_be_between", {}, "give min_value"),
-        ("values_to_be_between", {"min_value": {"$PARAMETER": "low"}}, "suite parameters"),
+        ("values_to_be_between", {"min_value": {"$PARAMETER": 3}}, "must be a name or an expression"),
         ("values_to_be_in_set", {}, "needs value_set"),
         ("values_to_be_in_set", {"value_set": "abc"}, "must be a list"),
         ("values_to_be_null", {"mostly": 95}, "from 0 to 1"),
@@ -150,15 +152,26 @@ def test_conditions_in_every_notation(condition, parser, rows):
     ).success
 
 
-def test_a_user_adds_an_expectation(monkeypatch):
-    monkeypatch.setattr(declare, "_BUILDERS", dict(declare._BUILDERS))
-    monkeypatch.setattr(Expectations, "expect_multiples", None, raising=False)
+def test_a_user_adds_an_expectation():
+    # In a process of its own, since a registration cannot be undone.
+    script = """
+import pyarrow as pa
+from sql_source import Validator, register_expectation
+from sql_source.checks import Rows, columns_read, other_columns
+from sql_source.core.schema import Column, TableSchema
 
-    @register_expectation
-    def expect_multiples(column: str, of: int = 2):
-        """Each value is a multiple of a number."""
-        return Rows(f"{column} must be a multiple of {of}", [column], lambda t: f"{t[column]} % {of} = 0")
+@register_expectation
+def expect_multiples(column: str, of: int = 2):
+    return Rows(f"{column} must be a multiple of {of}", [column], lambda t: f"{t[column]} % {of} = 0")
 
-    data = validator(x=[3, 4, None])
-    assert data.expect_multiples("x", of=3, mostly=0.5).result["partial_unexpected_list"] == [4]
-    assert data.validate(data.expectation_suite.to_json_dict()).statistics["successful_expectations"] == 1
+data = Validator(pa.table({"x": [3, 4, None]}))
+assert data.expect_multiples("x", of=3, mostly=0.5).result["partial_unexpected_list"] == [4]
+suite = data.expectation_suite
+assert data.validate(suite.to_json_dict()).statistics["successful_expectations"] == 1
+assert suite.to_json_dict()["expectations"] == [], "Great Expectations does not know it"
+
+schema = TableSchema("t", (Column("x", "BIGINT"), Column("y", "BIGINT")))
+assert columns_read(suite.checks()[0], schema, "BASIC") == {"x", "y"}, "it may read anything"
+assert other_columns(suite, "other") is None
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -11,14 +11,13 @@ import pyarrow as pa
 import pytest
 
 from sql_source.checks import Suite
-from sql_source.checks.rules import uniqueness
-from sql_source.checks.rules.type_names import has_type
+from sql_source.checks.expectations.shape import has_type
 from sql_source.core.duck import connect, to_arrow
 from sql_source.core.errors import CheckFailed
 from sql_source.core.schema import Column
 from sql_source.explore.validator import Validator
 from tests.checks.cases import TYPES, random_calls
-from tests.checks.loads import Loads, validator
+from tests.checks.helpers import Orders, validator
 
 NAN, INF = float("nan"), float("inf")
 PRICES = pa.array([Decimal("19.99"), Decimal("0.10"), Decimal("0.20")])
@@ -184,23 +183,24 @@ def test_types_that_arrive_as_text():
     suite = Suite().expect_column_values_to_be_in_set("id", [str(known).upper(), "junk"])
     suite.expect_column_values_to_match_json_schema("doc", {"required": ["a"]})
     suite.expect_column_values_to_be_between("huge", 10)
-    loads = Loads(suite, id="UUID", doc="JSON", huge=Column("huge", "VARCHAR", source_type="NUMERIC"))
-    results = loads.run((str(known), '{"a": 1}', "9"), (str(uuid.UUID(int=1)), "{}", "1e60"), screen_size=1)
+    suite = Suite.load(suite, on_fail="warn")
+    loads = Orders(suite, id="UUID", doc="JSON", huge=Column("huge", "VARCHAR", source_type="NUMERIC"))
+    results = loads.run((str(known), '{"a": 1}', "9"), (str(uuid.UUID(int=1)), "{}", "1e60"), chunk_size=1)
     assert [r.result["unexpected_count"] for r in results] == [1, 1, 1]
 
 
 def test_numbers_too_wide_for_a_double_do_not_clash():
     huge = Column("huge", "VARCHAR", source_type="NUMERIC(60, 0)")
-    loads = Loads(Suite().expect_column_values_to_be_unique("huge"), huge=huge)
+    loads = Orders(Suite().expect_column_values_to_be_unique("huge"), huge=huge)
     assert loads.run((str(10**50),), (str(10**50 + 1),))[0].success
 
 
 def test_a_load_keeps_only_the_start_of_a_long_value():
-    (result,) = Loads(Suite().expect_column_values_to_be_null("x"), x="VARCHAR").run(("a" * 10**6,))
+    (result,) = Orders(Suite().expect_column_values_to_be_null("x"), x="VARCHAR").run(("a" * 10**6,))
     assert result.result["partial_unexpected_list"] == ["a" * 1000]
 
 
-def test_many_values_that_only_python_can_judge():
+def test_many_values_that_only_python_can_check():
     data = validator(x=[f"{n}a" if n % 2 else f"a{n}" for n in range(5000)])
     assert data.expect_column_values_to_match_regex("x", r"(?<=\d)a").result["unexpected_count"] == 2500
 
@@ -239,16 +239,19 @@ def test_a_type_goes_by_many_names(column, names, others):
     assert [name for name in others.split() if has_type(column, name)] == []
 
 
-@pytest.mark.parametrize("hashes_at_once", [10**6, 30_000])
-@pytest.mark.parametrize("order", ["n", "hash(n)"])
+# The last size is more than one pass over the hashes can take.
+@pytest.mark.parametrize(("size", "order"), [(60_000, "n"), (60_000, "hash(n)"), (4_100_000, "-n")])
 @pytest.mark.parametrize(
     ("extra", "unexpected"),
-    [("(99999, 1), (NULL, NULL), (NULL, NULL)", 0), ("(29999, 1)", 2), ("(99999, NULL), (99999, NULL)", 2)],
+    [
+        ("(9999999, 1), (NULL, NULL), (NULL, NULL)", 0),
+        ("(29999, 1)", 2),
+        ("(9999999, NULL), (9999999, NULL)", 2),
+    ],
 )
-def test_one_clash_in_a_large_table(monkeypatch, hashes_at_once, order, extra, unexpected):
-    monkeypatch.setattr(uniqueness, "_HASHES_AT_ONCE", hashes_at_once)
+def test_one_clash_in_a_large_table(size, order, extra, unexpected):
     rows = (
-        f"(SELECT n // 2 AS a, n % 2 AS b FROM range(60000) t(n) ORDER BY {order}) UNION ALL VALUES {extra}"
+        f"(SELECT n // 2 AS a, n % 2 AS b FROM range({size}) t(n) ORDER BY {order}) UNION ALL VALUES {extra}"
     )
     result = Validator(to_arrow(connect(), rows)).expect_compound_columns_to_be_unique(["a", "b"])
     assert result.result["unexpected_count"] == unexpected

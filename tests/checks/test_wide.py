@@ -1,52 +1,58 @@
-"""A wide table is judged a few columns at a time, which changes no result."""
+"""A wide table is checked a few columns at a time, which changes no result."""
 
 import random
 
 import pyarrow as pa
 import pytest
 
-from sql_source.checks import Screen, Suite
-from sql_source.checks.judging import groups, screen
-from sql_source.core.duck import connect
-from sql_source.core.schema import Column, TableSchema
+from sql_source.checks import Suite
 from sql_source.explore.validator import Validator
 from tests.checks.cases import TYPES, random_calls, random_table
-from tests.checks.loads import Loads
+from tests.checks.helpers import Orders
+
+# Their names sort between the other columns', so that those fall into different groups.
+FILLERS = [f"{letter}_{number}" for letter in "aw" for number in range(50)]
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_groups_give_the_results_of_the_whole(seed, monkeypatch):
+def test_groups_give_the_results_of_the_whole(seed):
     rng = random.Random(seed)
-    first, second, suite = random_table(rng), random_table(rng), Suite()
-    for name, kwargs in random_calls(rng):
-        getattr(suite, name)(**kwargs)
-    suite.expect_column_values_to_be_null("nope")
+    tables, calls = [random_table(rng), random_table(rng)], random_calls(rng)
+    # The results of these depend on the time, or on how many columns there are.
+    calls = [call for call in calls if "fresh" not in call[0] and "table_column" not in call[0]]
 
-    def results():
-        table = Loads(Suite.load(suite, on_fail="warn"), ("id",) if seed else (), **TYPES)
-        found = [*table.run(chunk=first, screen_size=25), *table.run(chunk=second)]
+    def results(fillers):
+        suite = Suite()
+        for name, kwargs in calls:
+            getattr(suite, name)(**kwargs)
+        suite.expect_column_values_to_be_null("nope")
+        compared = {check.name for check in suite.checks()}
+        for name in fillers:
+            suite.expect_column_values_to_not_be_null(name).expect_column_min_to_be_between(name, 0)
+        first, second = (
+            pa.table([*t.columns, *[t["id"]] * len(fillers)], [*t.column_names, *fillers]) for t in tables
+        )
+        types = TYPES | dict.fromkeys(fillers, "BIGINT")
+        table = Orders(Suite.load(suite, on_fail="warn"), ("id",) if seed else (), **types)
+        found = [*table.run(data=first, chunk_size=25, write_disposition="append"), *table.run(data=second)]
         found += Validator(first).validate(suite, "SUMMARY").results
-        return [(r.name, r.success, r.error, repr(r.result)) for r in found if "fresh" not in r.name]
+        # An error goes on to list the table's columns.
+        return [
+            (r.name, r.success, str(r.error).split(". ")[0], repr(r.result))
+            for r in found
+            if r.name in compared
+        ]
 
-    whole = results()
-    monkeypatch.setattr(groups, "_MOST_COLUMNS", 2)
-    assert results() == whole
+    assert results(FILLERS) == results([])
 
 
-def test_reasons_keep_the_order_of_the_suite(monkeypatch):
-    monkeypatch.setattr(groups, "_MOST_COLUMNS", 1)
+def test_reasons_keep_the_order_of_the_suite():
     suite = Suite().expect_column_values_to_be_null("b", on_fail="quarantine")
-    table = Loads(suite.expect_rows_to_satisfy("a < 0", on_fail="warn"), a="INTEGER", b="INTEGER")
-    table.run((1, 2))
-    assert table.rows("rejects") == [
-        (1, 2, ["expect_column_values_to_be_null(b)", "expect_rows_to_satisfy(a < 0)"])
+    for name in FILLERS:
+        suite.expect_column_values_to_not_be_null(name)
+    suite.expect_rows_to_satisfy("a < 0", on_fail="warn")
+    table = Orders(suite, **dict.fromkeys(["a", "b", *FILLERS], "INTEGER"))
+    table.run(row := (1, 2, *[0] * len(FILLERS)))
+    assert table.quarantined() == [
+        (*row, ["expect_column_values_to_be_null(b)", "expect_rows_to_satisfy(a < 0)"])
     ]
-
-
-def test_chunks_that_the_screen_passes_over_are_judged_later(monkeypatch):
-    monkeypatch.setattr(screen, "_MANY_CHECKS", 0)
-    suite = Suite().expect_column_values_to_be_between("n", 0)
-    chunk = pa.table({"n": [1, -1, 1, -1]})
-    (result,) = Loads(suite, n="INTEGER").run(chunk=chunk, screen_size=1)
-    assert result.result["unexpected_count"] == 2
-    assert not Screen(suite, TableSchema("t", (Column("n", "INTEGER"),)), connect()).add(chunk)

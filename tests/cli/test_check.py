@@ -2,7 +2,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
+import pytest
 import sqlalchemy as sa
+
+from benchmarks.slow_link import Link, slow_link
 
 
 def findings(ran, status):
@@ -15,6 +18,24 @@ def test_a_new_project_passes(cli, shop):
     assert "4 of 4 tables can be read" in text
     assert "shop.duckdb" in text
     assert not Path("shop.duckdb").exists()
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes", "trips"),
+    [("postgres", "scan", 1), ("logging_postgres", "log", 1), ("mysql", "scan", 4)],
+)
+def test_a_distant_table_costs_init_and_check_only_its_read(cli, request, kind, changes, trips):
+    db, tables = request.getfixturevalue(kind), 60
+    db.run(*(f"CREATE TABLE t{n} (id INT PRIMARY KEY, updated_at DATE)" for n in range(tables)))
+    with slow_link(db.url, Link(round_trip=0.004)) as proxy:
+        init = ["init", "--source", proxy.url, "--changes", changes, "--no-profile", "--no-docs"]
+        for command in (init, ["check"]):
+            proxy.requests.clear()
+            cli(*command)
+            assert len(proxy.requests) < tables * trips + 110
+            assert (
+                sum(b"sql-source" in each or b"_client_name" in each for each in proxy.requests) >= 4
+            )  # logins
 
 
 def test_a_cursor_with_no_index_is_a_warning(cli, db):
@@ -51,3 +72,10 @@ def test_one_failure_does_not_hide_the_next(cli, shop):
     ran = cli("check", "--source", shop.url, "--pipeline", "p", "--json", code=3)
     assert list(findings(ran, "failed")) == ["suite", "orders", "destination"]
     assert "chmod 600" in findings(ran, "warning")["settings"]
+
+
+def test_a_destination_that_cannot_be_written_fails(cli, shop, monkeypatch):
+    Path("file").touch()
+    monkeypatch.setenv("DESTINATION__DUCKDB__CREDENTIALS", "file/copy.duckdb")
+    ran = cli("check", "--source", shop.url, "--json", code=3)
+    assert "Could not write" in findings(ran, "failed")["destination"]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.slow_link import Link, slow_link
 from sql_source import Suite, get_context
 
 
@@ -15,6 +16,15 @@ def test_profile_describes_a_table_and_saves_a_suite_only_once(cli, shop):
     Path("expectations/orders.json").write_text("mine")
     assert "Kept" in cli(*argv).out
     assert Path("expectations/orders.json").read_text() == "mine"
+
+
+def test_profile_describes_a_scripts_tables_together(cli, postgres):
+    postgres.run(*(f"CREATE TABLE t{n} (id INT PRIMARY KEY)" for n in range(12)))
+    with slow_link(postgres.url, Link()) as proxy:
+        cli("init", "--source", proxy.url, "--no-profile", "--no-docs")
+        proxy.requests.clear()
+        assert len(cli("profile", "--json").json["profiles"]) == 12
+        assert len(proxy.requests) < 150  # to log in and describe each table in turn takes over 500
 
 
 def test_profile_takes_a_file_or_a_datasource(cli, shop):

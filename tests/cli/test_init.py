@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sa
 
-from sql_source import Suite, get_context
+from sql_source import Suite, get_context, pipeline
 from sql_source.cli import scheduled
-from sql_source.stores.destinations import BY_NAME
+from sql_source.destinations.registry import BY_NAME
 from tests.servers import PASSWORD
 
 SCRIPT = "sql_database_pipeline.py"
@@ -67,10 +67,13 @@ def test_it_proposes_a_cursor_only_where_one_will_see_updates(cli, db):
         "users": (None, ["id"]),
         "loose": (None, []),
     }
-    assert "if rows are only added, use id" in Path(SCRIPT).read_text()
     assert {each.on_fail for each in Suite.load("expectations/orders.json").expectations} == {"warn"}
     first = run_script()
-    assert first.tables["codes"].disposition == "merge"
+    assert [first.tables[name].disposition for name in ("codes", "users", "loose")] == [
+        "merge",
+        "merge",
+        "replace",
+    ]
     assert all(table.validation.success and table.validation.results for table in first.tables.values())
     assert loaded(run_script())["orders"] == 0
     assert Path(ran.json["docs"].removeprefix("file://")).exists()
@@ -79,17 +82,49 @@ def test_it_proposes_a_cursor_only_where_one_will_see_updates(cli, db):
     )
 
 
+def test_the_script_keeps_every_table_equal_to_its_source(cli, db):
+    kinds = {
+        "dated": "id INT PRIMARY KEY, n INT, updated_at DATE",
+        "keyed": "id INT PRIMARY KEY, n INT, born DATE",
+        "coded": "id INT NOT NULL UNIQUE, n INT, born DATE",
+        "loose": "id INT, n INT, updated_at DATE",
+    }
+    tables = {name + suffix: columns for name, columns in kinds.items() for suffix in ("", "_emptied")}
+    for name, columns in tables.items():
+        db.run(
+            f"CREATE TABLE {name} ({columns})",
+            f"INSERT INTO {name} VALUES (1, 1, '2020-01-01'), (2, 2, '2021-01-01'), (3, 3, '2024-01-01')",
+        )
+    cli("init", "--source", db.url, "--name", "mine", "--no-profile", "--no-docs")
+    run_script()
+    for name in kinds:
+        db.run(
+            f"DELETE FROM {name} WHERE id = 1",
+            f"UPDATE {name} SET n = 20 WHERE id = 2",
+            f"INSERT INTO {name} VALUES (4, 4, '2019-01-01')",
+            f"{'DELETE FROM' if db.kind == 'sqlite' else 'TRUNCATE'} {name}_emptied",
+        )
+    info, copy = run_script(), pipeline("mine").dataset()
+    assert [info.tables[name].rows_loaded for name in kinds] == [2, 2, 2, 3]
+    for query in (f"SELECT id, n FROM {name} ORDER BY id" for name in tables):
+        assert copy(query).fetchall() == db.rows(query), query
+    assert copy("SELECT DISTINCT _dlt_load_id FROM loose WHERE id = 4").fetchall() == [(info.dlt_load_id,)]
+    assert {name for name in copy.tables if "__" in name} == {"dated__deleted", "dated_emptied__deleted"}
+
+
 def test_another_schema_and_a_table_that_may_not_be_read(cli, postgres):
     url = sa.make_url(postgres.url)
     role = f"reader_{url.database}"
     postgres.run(
         "CREATE SCHEMA sales; CREATE TABLE sales.open (n INT); CREATE TABLE sales.closed (n INT)",
+        "CREATE TABLE sales.bare ()",
         f"CREATE ROLE {role} LOGIN PASSWORD 'p@ss #${{x}}%'",
         f"GRANT USAGE ON SCHEMA sales TO {role}; GRANT SELECT ON sales.open TO {role}",
     )
     source = f"postgresql://{role}:p@ss #${{x}}%@{url.host}:{url.port}/{url.database}"
     ran = cli("init", "--source", source, "--schema", "sales", "--name", "mine", "--strict", code=1)
     assert "closed is left out" in ran.out
+    assert "bare is left out" in ran.out
     assert "p@ss" not in ran.out + ran.err
     assert loaded(run_script()) == {"open": 0}
     assert "open" in get_context().get_datasource("mine").get_asset_names()
@@ -105,6 +140,12 @@ def test_odd_names_stay_text(cli, sqlite):
     resources = runpy.run_path(SCRIPT)["source"]().resources
     assert sorted(resources) == sorted(names)
     assert all(each.hints.incremental and each.suite.expectations for each in resources.values())
+
+
+def test_a_table_that_comes_later_is_merged_too(cli, shop):
+    cli("init", "--source", shop.url, "--no-profile", "--no-docs")
+    shop.run("CREATE TABLE later (id INTEGER PRIMARY KEY)", "INSERT INTO later VALUES (1)")
+    assert (loaded(run_script())["later"], loaded(run_script())["later"]) == (1, 0)
 
 
 def test_run_again_it_changes_nothing(cli, shop):

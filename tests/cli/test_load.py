@@ -34,6 +34,26 @@ def test_the_source_may_come_from_the_settings_and_a_cursor_be_for_one_table(cli
     assert (tables["orders"]["disposition"], tables["products"]["disposition"]) == ("merge", "replace")
 
 
+def test_a_scan_merges_the_tables_that_have_a_key(cli, sqlite):
+    sqlite.run("CREATE TABLE t (id INT PRIMARY KEY)", "CREATE TABLE loose (n INT)")
+    sqlite.run("INSERT INTO t VALUES (1), (2)", "INSERT INTO loose VALUES (1)")
+    argv = ["load", sqlite.url, "--changes", "scan", "--on-delete", "archive", "--json"]
+    cli(*argv)
+    sqlite.run("UPDATE t SET id = 3 WHERE id = 1")
+    assert rows(cli(*argv)) == {"t": 1, "loose": 1}
+    assert pipeline("source").dataset()("SELECT id FROM t__deleted").fetchall() == [(1,)]
+    assert "equals the source" in cli("pipeline", "source", "reconcile").out
+
+
+def test_the_audit_can_be_turned_off_and_its_warnings_name_flags(cli, shop):
+    argv = ["load", shop.url, "out.duckdb", "--table", "orders", "--incremental", "updated_at"]
+    cli(*argv)
+    cli(*argv, "--pipeline", "other", "--dataset", "shop_dataset")
+    shop.run("DELETE FROM orders WHERE id = 1")
+    cli(*argv, "--audit-rows", 0, "--strict")
+    assert "Set --on-delete keep" in cli(*argv, "--strict", code=1).out
+
+
 def test_a_backfill_loads_its_range_and_moves_no_mark(cli, shop):
     argv = ["load", shop.url, "--table", "orders", "--incremental", "updated_at", "--json"]
     ((march,),) = shop.rows("SELECT count(*) FROM orders WHERE updated_at LIKE '2025-03%'")
@@ -82,6 +102,9 @@ def test_it_stays_out_of_a_scripts_pipeline(cli, shop):
         (["--table", "orders", "--incremental", "updated_at", "--to", "soon"], "is not a time"),
         (["--suite", "missing.json"], "Cannot read the suite"),
         (["--on-fail", "warn"], "--suite"),
+        (["--on-delete", "archiv"], "Did you mean 'archive'"),
+        (["--changes", "scn"], "Did you mean 'scan'"),
+        (["--audit-rows", "many"], "not a whole number"),
         (["out.csv"], "A destination is"),
         (["dukdb"], "Did you mean 'duckdb'"),
     ],

@@ -106,11 +106,35 @@ def test_a_replay_does_not_make_the_copy_fresh(cli, crm):
 
 
 def test_drop_asks_first(cli, crm, on_terminal):
-    assert "--yes" in cli("pipeline", "crm", "drop", code=2).err
+    refusal = cli("pipeline", "crm", "drop", code=2).err
+    assert "--yes" in refusal and "archives of deleted rows" in refusal
     assert "Nothing was dropped" in on_terminal(["pipeline", "crm", "drop"], [("Drop customers", "")])
     assert "customers" in crm.dataset().tables
     on_terminal(["pipeline", "crm", "drop", "customers"], [("Drop customers", "y")])
     assert not {"customers", "customers__quarantine"} & set(crm.dataset().tables)
+
+
+def test_an_archive_is_shown_and_purged(cli, crm, shop):
+    assert "no archive" in cli("pipeline", "crm", "purge").out
+    shop.run("DELETE FROM customers WHERE id = 1")
+    runpy.run_path("crm.py", run_name="__main__")
+    cli("pipeline", "crm", "prune", "--older-than", "0d")
+    assert "customers__deleted\n" in cli("pipeline", "crm", "show", "customers").out
+    assert cli("pipeline", "crm", "show", "--json").json["tables"]["customers"]["archived"] == 1
+    assert "`purge customers`" in cli("pipeline", "crm", "drop", "customers__deleted", "--yes", code=2).err
+    assert "customers__deleted (1 row)" in cli("pipeline", "crm", "purge", code=2).err
+    assert cli("pipeline", "crm", "purge", "customers", "--yes", "--json").json["purged"] == ["customers"]
+    assert {"customers", "customers__deleted"} & set(crm.dataset().tables) == {"customers"}
+
+
+def test_reconcile_counts_the_rows_from_before_a_mask(cli, crm, shop):
+    shop.run("DELETE FROM customers WHERE id = 1")
+    edit('"name": "masked"', '"name": "masked", "country": "masked"')
+    script = Path("crm.py")
+    script.write_text(script.read_text().replace('"updated_at"))', '"updated_at"), on_delete="keep")'))
+    runpy.run_path("crm.py", run_name="__main__")
+    found = cli("pipeline", "crm", "reconcile", "--script", "crm.py", "--json", code=1).json
+    assert found["tables"]["customers"]["unmasked"] == 1
 
 
 def test_prune_removes_only_what_is_old_and_keeps_the_last_success(cli, crm, shop):
@@ -188,13 +212,13 @@ def test_a_fresh_machine_knows_the_tables_maps(cli, crm, shop):
     assert "loaded with the map mask" in cli(*argv, "--script", "crm.py", "--repair", code=2).err
 
 
-def test_a_run_that_was_stopped_between_commits_is_no_success(cli, shop, monkeypatch):
+def test_a_run_that_was_stopped_between_commits_is_no_success(cli, shop):
     def stop(row):
         raise KeyboardInterrupt
 
-    for limit in ("run._BATCH_ROWS", "overlap._MOST_ROWS"):  # so that every table counts as large
-        monkeypatch.setattr(f"sql_source.flow.running.{limit}", 0)
-    source = dlt.sql_database(shop.url).with_resources("customers", "orders")
+    many = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 110000) SELECT i FROM n"
+    shop.run(f"CREATE TABLE large AS {many}")  # it gets a commit of its own
+    source = dlt.sql_database(shop.url).with_resources("large", "orders")
     source.orders.add_map(stop)
     with pytest.raises(KeyboardInterrupt):
         dlt.pipeline("shop").run(source)

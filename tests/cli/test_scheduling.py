@@ -102,16 +102,15 @@ def test_a_closed_pipe_is_no_error(cli, shop):
 
 POOL = """
 import multiprocessing, sys, time
-from sql_source.cli import scheduled, stopping
+from sql_source.cli import scheduled
 
 def load():
     with multiprocessing.get_context("fork").Pool(1) as pool:
         pool.apply_async(time.sleep, [30])
         time.sleep(0.3)
-    time.sleep(0.3)
+    time.sleep(4.5)  # a run that was told to stop exits within four seconds
     raise RuntimeError("reached the end")
 
-stopping._GRACE = 0
 sys.exit(scheduled(load))
 """
 

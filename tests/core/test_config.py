@@ -152,3 +152,35 @@ def test_a_script_finds_its_project_from_anywhere(project):
     (script := project / "job.py").write_text("import sql_source; print(*sql_source.sql_table(table='t'))")
     done = subprocess.run([sys.executable, script], cwd="/", capture_output=True, text=True, check=True)
     assert done.stdout == "{'place': 'here'}\n"
+
+
+@pytest.mark.parametrize(
+    ("first", "levels", "times", "message"),
+    [
+        ("x", 8, 10, "limit of 10,000 references"),
+        ("", 8, 10, "limit of 10,000 references"),
+        ("x" * 100_000, 2, 10, "1,000,000 characters"),
+        ("x", 400, 1, "more than 32 levels"),
+    ],
+    ids=["tenfold", "blank", "long", "chain"],
+)
+def test_references_that_grow_without_measure_are_refused(first, levels, times, message):
+    lines = (f'v{n + 1} = "{f"${{v{n}}}" * times}"' for n in range(levels))
+    write(config="\n".join([f'v0 = "{first}"', *lines]))
+    assert Config().get("v1") == first * times
+    with pytest.raises(ConfigError, match=message):
+        Config().get(f"v{levels}")
+
+
+@pytest.mark.parametrize("levels", [40, 900, 100_000])
+@pytest.mark.parametrize("shape", ["arrays", "inline tables", "key", "heading"])
+def test_deeply_nested_toml_is_refused(shape, levels):
+    texts = {
+        "arrays": f"a = {'[' * levels}{']' * levels}",
+        "inline tables": f"a = {'{a = ' * levels}1{'}' * levels}",
+        "key": f"{'a.' * levels}a = 1",
+        "heading": f"[{'a.' * levels}a]",
+    }
+    write(config=texts[shape])
+    with pytest.raises(ConfigError, match=r"config\.toml nests more than 32 levels"):
+        Config().get("a")

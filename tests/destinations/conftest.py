@@ -1,8 +1,10 @@
 from __future__ import annotations
 
+import sys
 import uuid
 from collections.abc import Iterator
 
+import duckdb
 import pytest
 
 from tests.databases import Database
@@ -14,6 +16,8 @@ KINDS = ["duckdb", "postgres", "mysql", "sqlite", "stranger", "duckdb_engine", "
 @pytest.fixture(params=KINDS)
 def target(request, project, monkeypatch) -> Iterator[Target]:
     kind, dataset, database = request.param, "shop_data", None
+    if kind == "s3" and sys.version_info < (3, 11):
+        pytest.skip("Python 3.10's deltalake keeps the GIL, so the S3 server in this process cannot answer.")
     if kind in ("postgres", "stranger"):
         database = request.getfixturevalue("postgres")
         name, place = ("postgres", database.url)
@@ -24,6 +28,8 @@ def target(request, project, monkeypatch) -> Iterator[Target]:
         name, place, dataset = "mysql", database.url, f"data_{uuid.uuid4().hex[:8]}"
     elif kind == "duckdb_engine":
         pytest.importorskip("duckdb_engine")
+        if duckdb.__version__ < "2":
+            pytest.skip("DuckDB 1.x cannot alter a table in the transaction that changed its rows.")
         name, place = "sqlalchemy", f"duckdb:///{project}/out.duckdb"
     elif kind in ("disk", "s3"):
         name, place = "filesystem", f"{request.getfixturevalue('s3')}/lake" if kind == "s3" else "lake"

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import multiprocessing.forkserver
 import os
+import pkgutil
 import shutil
 import signal
 import sys
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 import sql_source as dlt
 from sql_source.core import duck
 from sql_source.core.schema import Column, TableSchema
-from sql_source.load.store import Guard, Rows, Write
+from sql_source.destinations.store import Guard, RowSet, Write
 from tests.destinations.targets import TOTALS, orders
 
 
@@ -88,7 +88,7 @@ def test_quarantine_holds_a_row_until_it_is_corrected(target, source):
     assert target.rows("FROM orders__quarantine") == []
 
 
-def test_table_checks_see_the_held_rows_and_a_failure_is_recorded(target, source):
+def test_table_checks_see_the_existing_rows_and_a_failure_is_recorded(target, source):
     source.run("UPDATE orders SET at = '2020-01-01 00:00:00' WHERE id = 1")
     target.run(orders(source))
     source.run("INSERT INTO orders VALUES (3, 10, '2024-01-02 00:00:00')")
@@ -237,9 +237,11 @@ EXTREME = [
 def round_trip(target, values):
     """Write a column for each type, look its rows up, and delete them by their values."""
     columns = tuple(Column(f'{place} "%s" :{type_[:9]}é', type_) for place, type_ in enumerate(values))
-    table, depth = TableSchema("Odd `%` name", columns), max(map(len, values.values())) + 1
+    takes_percent = target.kind != "disk" or sys.version_info >= (3, 11)
+    name = "Odd `%` name" if takes_percent else "Odd_name"
+    table, depth = TableSchema(name, columns), max(map(len, values.values())) + 1
     rows = duck.values(columns, zip(*([*v, *[None] * depth][:depth] for v in values.values()), strict=True))
-    everything, guard = Rows(rows, table.names), Guard("shop", {})
+    everything, guard = RowSet(rows, table.names), Guard("shop", {})
     with target.pipeline().open(write=True) as store:
         store.commit([Write(table, everything, replace=True)], guard)
     with target.pipeline().open(write=True) as store, store.cursor() as db:
@@ -269,12 +271,12 @@ def test_extreme_values_come_back_exactly_or_are_refused(target):
     round_trip(target, held)
 
 
-def test_a_lookup_of_many_keys_lends_each_row_once(target):
+def test_a_lookup_of_many_keys_returns_each_row_once(target):
     table = TableSchema("t", (Column("a", "BIGINT"), Column("b", "VARCHAR")), ("a", "b"))
     rows = "(SELECT i % 2 AS a, (i // 2)::VARCHAR AS b FROM range(1800) r(i))"
     with target.pipeline().open(write=True) as store, store.cursor() as db:
-        store.commit([Write(table, Rows(rows, table.names))], Guard("shop", {}))
-        wanted = Rows(f"(FROM {rows} WHERE b != '7')", table.names)
+        store.commit([Write(table, RowSet(rows, table.names))], Guard("shop", {}))
+        wanted = RowSet(f"(FROM {rows} WHERE b != '7')", table.names)
         assert duck.count(db, store.relation("t", wanted)) == 1798
 
 
@@ -312,8 +314,7 @@ def load_and_die(target, url, environment, folder, last_line, lines):
     tempfile.tempdir = str(folder / "tmp")
 
     def trace(frame, event, _):
-        file = Path(frame.f_code.co_filename)
-        if not (file.parent.name == "stores" or file.name == "duckdb_store.py"):
+        if not frame.f_globals.get("__name__", "").startswith(dlt.destinations.__name__):
             return None
         if event == "line" and (lines.value or frame.f_code.co_name == "commit"):
             lines.value += 1
@@ -325,9 +326,18 @@ def load_and_die(target, url, environment, folder, last_line, lines):
     load_both(target, url)
 
 
+# What each of the children would otherwise import, and slowly, since it is traced.
+PRELOADED = [
+    *("boto3", "duckdb_engine", "pandas", "psycopg2", "pyarrow.dataset", "pyarrow.parquet", "pymysql"),
+    *(module.name for module in pkgutil.walk_packages(dlt.destinations.__path__, "sql_source.destinations.")),
+    "sql_source.pipelines.pipeline",
+    "sql_source.sources.sql.resources",
+]
+
+
 def test_a_kill_at_any_moment_leaves_all_of_a_load_or_none(target, source, project, monkeypatch):
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload([__name__, "sql_source.flow.pipeline", "boto3"])
+    processes.set_forkserver_preload([__name__, *PRELOADED])
     multiprocessing.forkserver.ensure_running()  # first, since its socket needs a short path
     (project / "tmp").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(project / "tmp"))
@@ -358,6 +368,7 @@ def test_a_kill_at_any_moment_leaves_all_of_a_load_or_none(target, source, proje
         return rows
 
     total = load(3, -1)
+    assert total > 30, "No commit was traced, so nothing would be killed."
     moments = int(os.environ.get("KILL_MOMENTS", 3))  # set it higher for a closer search
     for step in range(1, moments + 1):
         load(rows := 3 + step, total * step // moments - 10)
@@ -367,10 +378,21 @@ def test_a_kill_at_any_moment_leaves_all_of_a_load_or_none(target, source, proje
     assert list((project / "tmp").glob("sql-source-workspace-*")) == []
 
 
-def test_a_first_load_with_many_bad_rows(target, source, monkeypatch):
-    monkeypatch.setattr("sql_source.flow.running.diversion._LEAST_ROWS", 1)
+def test_a_first_load_with_many_bad_rows(target, source):
     source.run("INSERT INTO orders VALUES (3, 30, '2024-01-01 10:06:00')")
     checked = orders(source).expect_column_values_to_be_in_set("id", [2], on_fail="quarantine")
     assert [target.run(checked).tables["orders"].rows_quarantined for _ in range(2)] == [2, 0]
     assert target.rows("SELECT id, len(_failed) FROM orders__quarantine ORDER BY 1") == [(1, 1), (3, 1)]
     assert target.rows(TOTALS) == [(2, 20)]
+
+
+def test_two_pipelines_that_create_one_table_at_once_keep_the_rows_of_both(target):
+    rivals = [target.pipeline("rival")]
+
+    def rows():
+        yield {"id": 1, "total": 10}
+        while rivals:
+            rivals.pop().run([{"id": 2, "total": 20}], table_name="orders")
+
+    target.run(rows(), table_name="orders")
+    assert target.rows(TOTALS) == [(1, 10), (2, 20)]

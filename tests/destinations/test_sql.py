@@ -10,20 +10,22 @@ import time
 from decimal import Decimal
 from itertools import cycle, islice
 
+import pyarrow as pa
 import pytest
 import sqlalchemy as sa
 
 import sql_source as dlt
 from sql_source.core import duck
 from sql_source.core.schema import Column, TableSchema
-from sql_source.load.store import Guard, Rows, Write
-from sql_source.stores import carriers, lending, postgres_formats, writer
-from sql_source.stores import postgres as postgres_store
-from sql_source.stores.carriers import Carried
-from sql_source.stores.postgres import PostgresStore
+from sql_source.destinations import storage_types
+from sql_source.destinations.sql import postgres_formats
+from sql_source.destinations.sql.postgres import PostgresStore
+from sql_source.destinations.storage_types import StoredColumn
+from sql_source.destinations.store import Guard, RowSet, Write
+from sql_source.sources.sql.reader import Reader
 from tests.destinations.targets import TOTALS, only, orders
 from tests.destinations.test_contract import EXTREME, ORDINARY
-from tests.servers import PASSWORD
+from tests.servers import IS_MARIADB, PASSWORD
 
 ours = only("postgres", "mysql", "sqlite")
 
@@ -35,55 +37,65 @@ def indexed(target):
 
 
 @pytest.fixture
-def lent(monkeypatch):
+def reads(monkeypatch):
     """For each read of a user's table in the destination: its name, the columns and the rows."""
-    reads, chunks = [], lending._chunks
+    seen, chunks_on = [], Reader.chunks_on
 
-    def spy(store, whole, queries):
-        found = list(chunks(store, whole, queries))
-        if not whole.schema.name.startswith("_sql_source_"):
-            reads.append((whole.schema.name, whole.schema.names, sum(len(chunk.data) for chunk in found)))
+    def spy(reader, connection, selection, **options):
+        found, table = list(chunks_on(reader, connection, selection, **options)), selection.schema
+        is_probe = (len(table.names), selection.limit) == (1, 1)  # of whether the table is empty
+        if reader.database.role == "Destination" and not (table.name.startswith("_sql_source_") or is_probe):
+            seen.append((table.name, table.names, sum(len(chunk.data) for chunk in found)))
         yield from found
 
-    monkeypatch.setattr(lending, "_chunks", spy)
-    return reads
+    monkeypatch.setattr(Reader, "chunks_on", spy)
+    return seen
 
 
 ONE_ROW = ("orders", ["id", "total", "at"], 1)
 
 
 @ours
-def test_a_small_merge_reads_few_rows_through_an_index(target, source, lent):
+def test_a_small_merge_reads_few_rows_through_an_index(target, source, reads):
     source.run("UPDATE orders SET at = '2020-01-01 00:00:00' WHERE id = 1")
-    target.run(orders(source))
+    table = orders(source, audit_rows=0)  # the audit would compare all of so small a table
+    target.run(table.expect_column_values_to_be_between("total", 0).expect_column_to_exist("at"))
     source.run("UPDATE orders SET total = 21 WHERE id = 2")
-    target.run(orders(source).expect_column_values_to_be_between("total", 0).expect_column_to_exist("at"))
-    assert lent == [ONE_ROW]
+    target.run(table)
+    assert reads == [ONE_ROW]
     assert indexed(target) == [["id"]]
 
 
 @only("sqlite")
-def test_checks_read_back_only_their_columns_and_nothing_for_a_verdict_that_stands(target, source, lent):
+def test_the_audit_of_a_large_table_reads_back_its_key_and_a_slice(target, source, reads):
+    source.run(*(f"INSERT INTO orders VALUES ({n}, 0, '2020-01-01 00:00:00')" for n in range(3, 21)))
+    target.run(orders(source))
+    target.run(orders(source, audit_rows=5))
+    assert reads == [("orders", ["id"], 20), ("orders", ["id", "total", "at"], 5)]
+
+
+@only("sqlite")
+def test_checks_read_back_only_their_columns_and_nothing_for_a_result_that_still_holds(target, source, reads):
     source.run("UPDATE orders SET at = '2020-01-01 00:00:00' WHERE id = 1")
     target.run(orders(source))
     for _ in range(2):
-        target.run(orders(source).expect_column_sum_to_be_between("total", 30, 30))
-    assert lent == [ONE_ROW, ("orders", ["id", "total"], 2), ONE_ROW]
-    lent.clear()
+        target.run(orders(source, audit_rows=0).expect_column_sum_to_be_between("total", 30, 30))
+    assert reads == [ONE_ROW, ("orders", ["id", "total"], 2), ONE_ROW]
+    reads.clear()
     source.run("CREATE TABLE other AS SELECT 20 AS n")
     target.run(
         dlt.sql_table(source.url, table="other").expect_column_values_to_exist_in("n", "orders", "TOTAL")
     )
-    assert lent == [("orders", ["total"], 2)]
+    assert reads == [("orders", ["total"], 2)]
 
 
 @only("sqlite", "postgres", "mysql", "stranger")
-def test_a_count_and_a_head_do_not_fetch_the_table(target, source, lent):
+def test_a_count_and_a_head_do_not_fetch_the_table(target, source, reads):
     target.run(orders(source))
     dataset = target.pipeline().dataset()
     assert dataset.row_counts().fetchall() == [("orders", 2)]
     assert dataset.orders.fetchone() == (1, 10, dt.datetime(2024, 1, 1, 10))
-    assert lent == [ONE_ROW]
+    assert reads == [ONE_ROW]
 
 
 @only("sqlite")
@@ -174,15 +186,14 @@ def test_a_replace_keeps_the_views_on_a_table(target, source):
 
 
 @only("postgres")
-def test_a_table_that_several_streams_fill_is_whole_or_absent(target, monkeypatch):
-    monkeypatch.setattr(postgres_store, "_MANY_ROWS", 10)
-    monkeypatch.setattr(writer, "_BATCH_BYTES", 1000)
-    rows = [{"n": n, "j": "1"} for n in range(5000)]
+def test_a_table_that_several_streams_fill_is_whole_or_absent(target):
+    rows = pa.table({"n": range(250_000), "j": ["x" * 40] * 250_000})
+    bad = pa.concat_tables([rows[:200_000], pa.table({"n": [-1], "j": ["\0"]}), rows[200_000:]])
     with pytest.raises(dlt.DestinationError, match=r"NUL in text, which t\.j has in 1 of"):
-        target.run([*rows[:4000], {"n": -1, "j": "\0"}, *rows[4000:]], table_name="t")
+        target.run(bad, table_name="t")
     assert target.database.rows("SELECT 1 FROM pg_tables WHERE tablename ~ '^t$|_stage_'") == []
     target.run(rows, table_name="t")
-    assert target.sql("SELECT count(*), count(DISTINCT n) FROM t") == [(5000, 5000)]
+    assert target.sql("SELECT count(*), count(DISTINCT n) FROM t") == [(250_000, 250_000)]
 
 
 @only("postgres")
@@ -202,14 +213,15 @@ def test_the_binary_format_holds_what_csv_does(target, has_nulls):
         values[f"DECIMAL(18,{scale})"] = [nines, f"-{nines}", "0", least, f"-{least}"]
     values |= {"DECIMAL(4,1)": ["0"], "DECIMAL(9,2)": ["655.35", "-100", "0.5"]}
     columns = [Column(f"c{place}", type_) for place, type_ in enumerate(values)]
-    carried = [
-        Carried(c.name, c.type, carriers.choose(c.type, PostgresStore.capacity.declared)) for c in columns
+    stored = [
+        StoredColumn(c.name, c.type, storage_types.choose(c.type, PostgresStore.capabilities.declared))
+        for c in columns
     ]
-    assert postgres_formats.choose(carried, "UTF8") is postgres_formats.BINARY
+    assert postgres_formats.choose(stored, "UTF8") is postgres_formats.BINARY
     rows = zip(*(islice(cycle(v + [None] * has_nulls), 12) for v in values.values()), strict=True)
     table, sent = TableSchema("t", tuple(columns)), duck.values(columns, rows)
     with target.pipeline().open(write=True) as store, store.cursor() as db:
-        store.commit([Write(table, Rows(sent, table.names))], Guard("shop", {}))
+        store.commit([Write(table, RowSet(sent, table.names))], Guard("shop", {}))
         spelled = "SELECT COLUMNS(*)::VARCHAR FROM {} ORDER BY ALL".format
         assert duck.rows(db, spelled(store.relation("t"))) == duck.rows(db, spelled(sent))
         for type_ in ("DATE", "TIMESTAMP"):
@@ -217,7 +229,7 @@ def test_the_binary_format_holds_what_csv_does(target, has_nulls):
             first = "5877642-06-25 (BC)" if type_ == "DATE" else "290309-12-22 (BC)"
             with pytest.raises(dlt.DestinationError, match="out of range"):
                 store.commit(
-                    [Write(early, Rows(duck.values(early.columns, [[first]]), ["v"]))], Guard("", {})
+                    [Write(early, RowSet(duck.values(early.columns, [[first]]), ["v"]))], Guard("", {})
                 )
 
 
@@ -274,6 +286,32 @@ def test_mysql_refuses_to_lose_a_trigger_or_to_write_without_transactions(target
     source.run("ALTER TABLE orders DROP COLUMN total")
     with pytest.raises(dlt.DestinationError, match="triggers"):
         target.run(orders(source, None))
+
+
+@only("mysql")
+def test_a_name_that_mysql_cannot_swap_in_holds_up_no_other_table(target, source):
+    target.run(orders(source))
+    target.sql("CREATE VIEW {other} AS SELECT 1 AS n")
+    with pytest.raises(dlt.DestinationError, match="has a view named other"):
+        target.run([{"n": 2}], table_name="other")
+    with pytest.raises(dlt.DestinationError, match="too long for the table's file"):
+        target.run([{"n": 2}], table_name="表" * 51)
+    target.run([{"n": 2}], table_name="表" * 50)
+    assert target.rows(TOTALS) == [(1, 10), (2, 20)]
+
+
+@only("mysql")
+@pytest.mark.skipif(not IS_MARIADB, reason="MySQL has no such feature")
+def test_a_system_versioned_table_is_loaded_and_keeps_its_history(target, source):
+    target.run(orders(source))
+    target.sql("ALTER TABLE {orders} ADD SYSTEM VERSIONING")
+    source.run("UPDATE orders SET total = 11 WHERE id = 1")
+    target.run(orders(source))
+    source.run("ALTER TABLE orders ADD note TEXT")
+    with pytest.raises(dlt.DestinationError, match="would lose its history"):
+        target.run(orders(source))
+    assert target.rows(TOTALS) == [(1, 11), (2, 20)]
+    assert target.sql("SELECT count(*) FROM {orders} FOR SYSTEM_TIME ALL") == [(3,)]
 
 
 def test_a_dialect_that_commits_on_ddl_is_refused_before_any_read(mysql, source):

@@ -1,6 +1,8 @@
 """Assets as resources, and resources as data to check."""
 
+import datetime as dt
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import boto3
@@ -8,7 +10,11 @@ import pytest
 
 import sql_source as gx
 from sql_source import demo
+from sql_source.core.change_set import Position
+from sql_source.core.config import Config
 from sql_source.core.errors import CheckFailed, SqlSourceError
+from sql_source.sources.hints import Hints
+from sql_source.sources.source import ScanOptions
 
 
 @pytest.fixture
@@ -85,6 +91,55 @@ def test_types_and_columns_carry_over_from_file_to_file(asset):
     assert run(asset)[1] == [(1, "007", None, None), (2, "1.10", None, "x")]
 
 
+def test_the_order_of_dates_carries_over_from_run_to_run(asset):
+    save(1, "1,14/03/2024")
+    run(asset)
+    save(2, "2,01/04/2024")
+    assert run(asset)[1] == [(1, dt.date(2024, 3, 14)), (2, dt.date(2024, 4, 1))]
+
+
+@pytest.mark.parametrize("day", [1, 2])
+def test_a_header_in_another_case_adds_no_column(asset, day):
+    save(1, "1,a", header="ID,Item")
+    run(asset)
+    save(day, "2,b", header="id,ITEM")
+    assert run(asset)[1][-1] == (2, "b")
+
+
+def test_an_empty_file_is_read_once_it_has_rows(asset, caplog):
+    save(1, "1,a")
+    run(asset)
+    Path("in/2.csv").touch()
+    assert run(asset) == (0, [(1, "a")])
+    assert "in/2.csv is empty, and is skipped" in caplog.text
+    save(2, "2,b")
+    assert run(asset)[1] == [(1, "a"), (2, "b")]
+
+
+@pytest.mark.parametrize("name", ["2.xlsx", "2.csv.zip", "2.TAR.GZ"])
+def test_a_workbook_or_an_archive_among_a_folder_s_files_stops_the_load(context, name):
+    Path("in").mkdir()
+    save(1, "1,a")
+    Path("in", name).touch()
+    Path("in/notes.pdf").touch()
+    Path("budget.xlsx").touch()
+    files = context.add_files("drop", ".")
+    with pytest.raises(SqlSourceError, match=f"in/{name} is among the files of in, but is not CSV"):
+        run(files.get_asset("in"))
+    assert run(files.add_file_asset("chosen", glob="in/*.csv"))[1] == [(1, "a")]
+    save(2, "2,b")
+    assert run(files.get_asset("in"), table_name="sales")[1] == [(1, "a"), (2, "b")]
+
+
+def test_a_file_that_moves_to_another_partition_has_changed(context):
+    Path("in/region=eu").mkdir(parents=True)
+    Path("in/region=eu/a.csv").write_text("id\n1")
+    asset = context.add_files("drop", "in").add_file_asset("sales")
+    assert run(asset)[1] == [(1, "eu")]
+    Path("in/region=eu").rename("in/region=us")
+    assert run(asset)[1] == [(1, "us")]
+
+
 def test_a_suite_made_here_guards_the_load_and_a_refused_file_is_tried_again(context, asset):
     save(1, "1,a")
     validator = context.get_validator(asset)
@@ -96,6 +151,19 @@ def test_a_suite_made_here_guards_the_load_and_a_refused_file_is_tried_again(con
         run(resource)
     save(2, "2,b")
     assert run(resource) == (1, [(1, "a"), (2, "b")])
+
+
+def test_a_position_that_holds_its_options_as_text_goes_on(asset):
+    save(1, "1,a")
+    source, options = asset.as_resource().source, ScanOptions(Hints(), Config())
+    stored = source.changes(options).position([]).data
+    text = (
+        "ReaderOptions(format=None, encoding='utf-8', sep=None, quotechar='\"', escapechar=None, "
+        "skiprows=None, names=(), na_values=(), decimal=None, thousands=None, date_format=None, dtype={})"
+    )
+    for saved, rows in ((stored["options"], 0), (text, 0), (text.replace("utf-8", "cp1252"), 1)):
+        changes = source.changes(replace(options, position=Position({**stored, "options": saved})))
+        assert sum(len(chunk.data) for chunk in changes.chunks) == rows
 
 
 def test_from_s3(context, s3):

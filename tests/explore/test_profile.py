@@ -119,6 +119,12 @@ def test_withheld_categories_are_still_counted():
     assert failures(profile(pa.table({"driver": names})).suite, pa.table({"driver": [*names, "Cy"]}))
 
 
+def test_the_first_rows_prove_no_average_and_no_uniqueness():
+    lines = pa.table({"order_id": [*range(1000)] * 2, "qty": [1, 2] * 500 + [5, 6] * 500})
+    assert len(failures(profile(lines[:1000]).suite, lines)) == 2
+    assert failures(profile(lines, limit=1000).suite, lines) == []
+
+
 def test_a_sample_is_spread_over_the_rows_and_a_limit_is_not():
     data = orders(rows=20_000)
     drawn, first = profile(data, sample=1000), profile(data, limit=1000)

@@ -6,12 +6,13 @@ from collections import defaultdict
 from decimal import Decimal
 
 import pytest
+import sqlalchemy as sa
 
 from sql_source.core import duck
 from sql_source.core.errors import ConfigError
 from sql_source.explore.assets.splitters import DatePart
 from sql_source.explore.context import get_context
-from sql_source.explore.data import to_relation
+from sql_source.explore.data import DataReader
 
 T = dt.datetime
 ROWS = [
@@ -25,8 +26,15 @@ ROWS = [
 ]
 
 
-def md5(value):
-    return hashlib.md5(str(value).encode()).hexdigest()
+def hash_on(db):
+    """The hash that this server has: MySQL 9.6 and later lack MD5."""
+    algorithm = hashlib.md5
+    if db.kind == "mysql":
+        try:
+            db.rows("SELECT md5('')")
+        except sa.exc.DBAPIError:
+            algorithm = hashlib.sha256
+    return lambda value: algorithm(str(value).encode()).hexdigest()[-32:]
 
 
 def of(name, *readers):
@@ -51,34 +59,32 @@ SPLITTERS = [
     ("converted_datetime", {"column_name": "at", "date_format_string": "%a"}, of("at", "{:%a}".format)),
     ("divided_integer", {"column_name": "n", "divisor": 10}, of("n", lambda n: n // 10)),
     ("mod_integer", {"column_name": "n", "mod": 10}, of("n", lambda n: n % 10)),
-    ("hashed_column", {"column_name": "kind", "hash_digits": 2}, of("kind", lambda kind: md5(kind)[-2:])),
-    ("hashed_column", {"column_name": "n", "hash_digits": 1}, of("n", lambda n: md5(n)[-1:])),
-    (
-        "hashed_column",
-        {"column_name": "price", "hash_digits": 3},
-        of("price", lambda p: md5(int(p * 100))[-3:]),
-    ),
-    (
-        "hashed_column",
-        {"column_name": "at", "hash_digits": 3},
-        of("at", lambda t: md5(f"{t:%Y%m%d%H%M%S}")[-3:]),
-    ),
 ]
-SHUFFLED = sorted(range(1, 8), key=lambda id_: md5(md5(id_)))
 SAMPLERS = [
     ("limit", {"n": 3}, [1, 2, 3]),
-    ("random", {"p": 0.4}, sorted(SHUFFLED[:3])),
     ("mod", {"column_name": "n", "mod": 10, "value": 9}, [1, 3, 5]),
     ("a_list", {"column_name": "kind", "value_list": ["a", "é'%", None]}, [1, 4, 6, 7]),
     ("a_list", {"column_name": "price", "value_list": [Decimal("1.5"), 2]}, [1, 2, 3, 6]),
     ("a_list", {"column_name": "at", "value_list": ["2021-02-01", T(2021, 1, 3, 5)]}, [3, 5, 6]),
-    ("hash", {"column_name": "kind", "hash_digits": 2, "hash_value": md5("a")[-2:]}, [1, 6]),
 ]
 
 
+def hash_splitters(digest):
+    texts = {"kind": str, "n": str, "price": lambda price: int(price * 100), "at": "{:%Y%m%d%H%M%S}".format}
+    for name, text in texts.items():
+        last_digits = of(name, lambda value, text=text: digest(text(value))[-3:])
+        yield "hashed_column", {"column_name": name, "hash_digits": 3}, last_digits
+
+
+def hash_samplers(digest):
+    shuffled = sorted(range(1, 8), key=lambda id_: digest(digest(id_)))
+    yield "random", {"p": 0.4}, sorted(shuffled[:3])
+    yield "hash", {"column_name": "kind", "hash_digits": 2, "hash_value": digest("a")[-2:]}, [1, 6]
+
+
 def ids(data):
-    rows = to_relation(data, ["id"])
-    return duck.scalar(rows.db, "SELECT list(id ORDER BY id) FROM data")
+    rows = DataReader(data.rows).read(["id"])
+    return duck.scalar(rows.db, f"SELECT list(id ORDER BY id) FROM {rows.name}")
 
 
 def batches(asset):
@@ -95,7 +101,7 @@ def events(context, db):
 
 def test_splitters(context, db):
     asset = events(context, db)
-    for method, arguments, identify in SPLITTERS:
+    for method, arguments, identify in [*SPLITTERS, *hash_splitters(hash_on(db))]:
         expected = defaultdict(list)
         for row in ROWS:
             expected[identify(row)].append(row["id"])
@@ -105,7 +111,7 @@ def test_splitters(context, db):
 
 def test_samplers_also_after_they_were_saved(context, db):
     asset = events(context, db)
-    for method, arguments, expected in SAMPLERS:
+    for method, arguments, expected in [*SAMPLERS, *hash_samplers(hash_on(db))]:
         asset.add_sampler(f"_sample_using_{method}", **arguments)
         assert batches(get_context().get_datasource("shop").get_asset("events")) == {(): expected}, method
 
@@ -129,7 +135,7 @@ def test_sqlite_times_in_any_spelling(context, sqlite):
         "2021-02-01T00:00Z",
         "2021-01-31T19:00:00-05:00",
         1612137600,
-        2459246.5,
+        "1612137600.0",
     ]
     sqlite.run(*(f"INSERT INTO t VALUES ({id_}, {at!r})" for id_, at in enumerate([*spellings, "soon"])))
     asset = context.add_sql("shop", sqlite.url).get_asset("t")

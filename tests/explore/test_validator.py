@@ -185,8 +185,38 @@ def test_bulky_columns_wait_until_they_are_needed(context, postgres):
 def test_a_column_widens_and_what_still_does_not_fit_is_reported(context, sqlite, caplog):
     sqlite.run("CREATE TABLE t (n INTEGER)", "INSERT INTO t VALUES (1), (2.5), ('many')")
     validator = gx.Validator(context.add_sql("shop", sqlite.url).get_asset("t"))
-    assert validator.expect_column_sum_to_be_between("n", 3.5, 3.5).success
+    total = validator.expect_column_sum_to_be_between("n", 3.5, 3.5)
+    assert (total.result["observed_value"], total.success) == (3.5, False)
     assert "do not fit their column's type, in 1 of its rows" in caplog.text
+
+
+@pytest.mark.parametrize("column", ["n", "N"])  # DuckDB cannot tell these two apart
+def test_an_unfit_value_is_unexpected_as_in_a_load(context, postgres, column):
+    postgres.run(
+        'CREATE TABLE t (id INT PRIMARY KEY, n NUMERIC, "N" NUMERIC)',
+        "INSERT INTO t VALUES (1, 1, 1), (2, NULL, NULL), (3, 3, 3)",
+        f"""UPDATE t SET "{column}" = 'Infinity' WHERE id = 3""",
+    )
+    filtered = gx.sql_table(postgres.url, "t").add_filter(lambda row: True)
+    for data in (context.add_sql("shop", postgres.url).get_asset("t"), filtered):
+        validator = gx.Validator(data)
+        result = validator.expect_column_values_to_be_between(column, 0, 9)
+        assert (result.success, result.result["unexpected_count"]) == (False, 1)
+        assert validator.expect_column_values_to_be_between(column.swapcase(), 0, 9).success
+        assert validator.head().shape == (3, 3)
+
+
+def test_the_profiler_proposes_no_check_that_an_unfit_value_fails(context, postgres):
+    postgres.run(
+        "CREATE TABLE t (id INT PRIMARY KEY, good NUMERIC, bad NUMERIC)",
+        "INSERT INTO t SELECT i, i % 9 + 0.5, i % 9 + 0.5 FROM generate_series(1, 500) i",
+        "UPDATE t SET bad = 'Infinity' WHERE id = 7",
+    )
+    suite = gx.profile(context.add_sql("shop", postgres.url).get_asset("t")).suite
+    ranges = [each.columns for each in suite.expectations if each.type.endswith("values_to_be_between")]
+    assert [list(columns) for columns in ranges] == [["good"]]
+    info = gx.pipeline("p", dataset_name="d").run(gx.sql_table(postgres.url, "t").add_suite(suite))
+    assert info.tables["t"].validation.success
 
 
 def test_checks_reach_other_tables_and_datasources(context, shop):

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import datetime as dt
+import html
+import re
 
 import pyarrow as pa
 
 from sql_source.checks import Suite
+from sql_source.core.config import Config
+from sql_source.core.health import Alert, PipelineHealth, TableHealth
 from sql_source.core.info import LoadInfo, TableInfo
 from sql_source.core.results import OnFail, Validation
 from sql_source.explore.validator import Validator
+from sql_source.report import archive, health_record
 
 PRIVATE = "ada@private.example"  # a value in a bad row
 
@@ -23,6 +28,12 @@ def validation(bad: str | None = PRIVATE, on_fail: OnFail = "fail", column: str 
 
 def passed(name: str = "orders") -> TableInfo:
     return TableInfo(name, "loaded", "merge", 3, 3, validation=validation(None))
+
+
+def idle(name: str = "orders") -> TableInfo:
+    suite = Suite("people").expect_column_values_to_not_be_null("email")
+    results = Validator(pa.table({"email": pa.array([], pa.string())})).validate(suite)
+    return TableInfo(name, "loaded", "merge", validation=results)
 
 
 def failed(name: str = "orders", bad: str = PRIVATE, column: str = "email") -> TableInfo:
@@ -44,3 +55,33 @@ def run(*tables: TableInfo, hours_ago: float = 0, name: str = "shop", error: str
     return LoadInfo(
         name, "shop_data", "shop.duckdb", "1", started, 0.5, {t.name: t for t in tables}, error=error
     )
+
+
+def ago(hours: float) -> dt.datetime:
+    return dt.datetime.now(dt.timezone.utc) - dt.timedelta(hours=hours)
+
+
+def well(name: str = "orders", hours_ago: float = 0) -> TableHealth:
+    since = dt.datetime(2025, 1, 1, tzinfo=dt.timezone.utc)
+    return TableHealth(name, ok_since=since, last_success=ago(hours_ago), compared_at=ago(hours_ago))
+
+
+def failing(name: str = "orders", detail: str = PRIVATE) -> TableHealth:
+    alert = Alert("load_failed", "failed", ago(2), "The last load failed.", "Run it again.", detail=detail)
+    return TableHealth(name, (alert,), last_success=ago(3.5))
+
+
+def waiting(name: str = "orders", reason: str = "in_set(email)") -> TableHealth:
+    alert = Alert("quarantine", "warning", ago(1), "4 rows wait in quarantine.", "Replay them.", 4)
+    return TableHealth(name, (alert,), rows_quarantined=4, quarantine_reasons={reason: 4})
+
+
+def save_health(*tables: TableHealth, name: str = "shop") -> None:
+    health = PipelineHealth(name, "shop_data", "shop.duckdb", ago(0), {table.name: table for table in tables})
+    health_record.save(Config(), health)
+
+
+def text(page):
+    """The words of the newest page that matches."""
+    main = max(archive.SITE.glob(f"{page}.html")).read_text(encoding="utf-8").split("main id=")[1]
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", main.split("</main>")[0])).split())

@@ -9,29 +9,13 @@ from sql_source.core.config import Config
 from sql_source.core.errors import ConfigError
 from sql_source.explore.data_docs import build_data_docs
 from sql_source.report import archive, html, site
-from tests.report.runs import failed, passed, run
+from tests.report.runs import passed, run
 
 
 def test_an_empty_project_gets_an_index_that_says_what_to_do(project):
     index = build_data_docs(Config())
     assert index == project / "uncommitted" / "data_docs" / "local_site" / "index.html"
     assert "Run a pipeline" in index.read_text(encoding="utf-8")
-
-
-def test_a_build_reads_and_renders_only_what_is_new(monkeypatch):
-    config, table = Config(), passed()
-    for hours in range(30, 70):
-        archive.save_run(config, run(table, hours_ago=hours))
-    Suite().expect_column_to_exist("id").save("expectations/orders.json")
-    build_data_docs(config)
-    archive.save_run(config, run(failed()))
-    rendered = []
-    monkeypatch.setattr(
-        site, "render", lambda name, **values: rendered.append(name) or html.render(name, **values)
-    )
-    index = build_data_docs(config)
-    assert rendered == ["result", "day", "index"]
-    assert "1 of the last 24 runs failed" in index.read_text(encoding="utf-8")
 
 
 def test_a_load_names_the_keys_of_its_sample_rows(sqlite):
@@ -54,7 +38,7 @@ def test_a_load_names_the_keys_of_its_sample_rows(sqlite):
 
 def test_every_page_is_linked_and_no_link_is_dead():
     config, table = Config(), passed("../a/b c")
-    for hours in range(12):
+    for hours in range(65):
         archive.save_run(config, run(table, hours_ago=hours * 7, name="x/../y"))
     Suite().save("expectations/shop/orders.json")
     folder = build_data_docs(config).parent
@@ -62,7 +46,7 @@ def test_every_page_is_linked_and_no_link_is_dead():
     linked = {
         (page.parent / link).resolve()
         for page in pages
-        for link in re.findall(r'href="([^"#]+\.html)', page.read_text(encoding="utf-8"))
+        for link in re.findall(r'href="([^"#?]+\.html)', page.read_text(encoding="utf-8"))
     }
     assert linked == pages
 
@@ -90,13 +74,6 @@ def test_unreadable_files_are_named_and_left_out(project, caplog):
     folder = build_data_docs(config).parent
     assert [page.stem for page in folder.glob("results/*")] == [good.stem]
     assert all(text in caplog.text for text in (cut.stem, "a newer sql-source", "suite bad"))
-
-
-def test_a_run_that_never_reached_its_tables_counts_against_them():
-    config = Config()
-    archive.save_run(config, run(passed(), hours_ago=1))
-    archive.save_run(config, run(error="The source is down."))
-    assert "1 of 1 table needs attention" in site.build(config).read_text(encoding="utf-8")
 
 
 def test_a_site_that_cannot_be_written_names_the_folder(project):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from sql_source.checks.declare import expectation, expectation_types
+from sql_source.checks.declare import Builder, expectation, expectation_types, not_in_gx
 from sql_source.checks.expectations.aggregates import AggregateExpectations
 from sql_source.checks.expectations.distributions import DistributionExpectations
 from sql_source.checks.expectations.multicolumn import MulticolumnExpectations
@@ -15,19 +15,11 @@ from sql_source.checks.expectations.queries import QueryExpectations
 from sql_source.checks.expectations.shape import ShapeExpectations
 from sql_source.checks.expectations.text import TextExpectations
 from sql_source.checks.expectations.values import ValueExpectations
-from sql_source.checks.rules import Rule
+from sql_source.checks.rules import Reads, Rule
 from sql_source.core.errors import ConfigError, unknown
 from sql_source.core.results import Expectation
 
 T = TypeVar("T")
-Builder = TypeVar("Builder", bound=Callable[..., Rule])
-
-_NOT_IN_GX = (
-    "expect_column_values_to_exist_in",
-    "expect_metric_to_be_stable",
-    "expect_rows_to_satisfy",
-    "expect_table_to_be_fresh",
-)
 
 
 class Expectations(
@@ -58,22 +50,19 @@ class Expectations(
 def register_expectation(build: Builder) -> Builder:
     """Make a function that returns `Rows` or `Whole` a method of suites, resources and validators."""
     name = build.__name__
-    if not name.startswith("expect_") or is_built_in(name):
+    if not name.startswith("expect_") or _is_built_in(name):
         raise ConfigError(f"{name} needs another name: one that starts with expect_, and is not built in.")
 
     @functools.wraps(build)
     def method(receiver: Any, /, **kwargs: Any) -> Rule:
-        return build(**kwargs)
+        rule = build(**kwargs)
+        return replace(rule, reads=rule.reads or Reads(anything=True))
 
     first = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
     method.__signature__ = inspect.Signature([first, *inspect.signature(build).parameters.values()])  # type: ignore[attr-defined]
-    setattr(Expectations, name, expectation(method))
+    setattr(Expectations, name, expectation(not_in_gx(method)))
     return build
 
 
-def known_to_gx(name: str) -> bool:
-    return is_built_in(name) and name not in _NOT_IN_GX
-
-
-def is_built_in(name: str) -> bool:
+def _is_built_in(name: str) -> bool:
     return any(name in vars(group) for group in Expectations.__bases__)

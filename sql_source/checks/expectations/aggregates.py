@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import datetime as dt
-import re
 from collections.abc import Callable
 from statistics import median
 from typing import Any, Literal
 
-from sql_source.checks.declare import Options, Unpack, expectation, one_of
+from sql_source.checks.declare import Options, Unpack, expectation, not_in_gx, one_of
 from sql_source.checks.expectations.ranges import number_range, value_range
 from sql_source.checks.rules import Outcome, Whole
 from sql_source.checks.rules.fields import Bounds, Field, exact, moment, show
 from sql_source.checks.rules.table import Table
+from sql_source.core.durations import in_words, parse_duration
 from sql_source.core.errors import ConfigError
 
 _REMEMBERED_RUNS = 10
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 class AggregateExpectations:
@@ -53,7 +52,10 @@ class AggregateExpectations:
             return _observed(t.quantiles(field, rows, [0.5])[0], bounds, field.coerce)
 
         return Whole(
-            f"The median of {column} must be {bounds.checked()}", decide, lambda t: [f"count({t[column]})"]
+            f"The median of {column} must be {bounds.checked()}",
+            decide,
+            lambda t: [f"count({t[column]})"],
+            compares=True,
         )
 
     @number_range
@@ -65,7 +67,7 @@ class AggregateExpectations:
 
     @number_range
     def expect_column_unique_value_count_to_be_between(self, column: str, bounds: Bounds) -> Whole:
-        """The number of distinct values, missing ones aside, lies within the bounds."""
+        """The number of distinct values that are not missing lies within the bounds."""
         return _figure(f"The number of distinct values of {column}", bounds, lambda t: [_distinct(t[column])])
 
     @number_range
@@ -100,6 +102,7 @@ class AggregateExpectations:
         return _figure("The row count", Bounds(value, value), lambda t: ["count(*)"])
 
     @expectation
+    @not_in_gx
     def expect_table_to_be_fresh(
         self, column: str, max_age: dt.timedelta | float | str, **_: Unpack[Options]
     ) -> Whole:
@@ -120,15 +123,14 @@ class AggregateExpectations:
             if latest is None:
                 return Outcome(False, "It has no time at all.", {"observed_value": None})
             age = moment(dt.datetime.now(dt.timezone.utc)) - moment(latest)
-            finding = (
-                f"It is {latest}, which is {dt.timedelta(seconds=max(0, round(age.total_seconds())))} ago."
-            )
+            finding = f"It is {latest}, which is {in_words(age)} ago."
             result = {"observed_value": latest, "details": {"age_seconds": age.total_seconds()}}
             return Outcome(age <= limit, finding, result)
 
         return Whole(f"The latest {column} must be at most {limit} old", decide, measures, volatile=True)
 
     @expectation
+    @not_in_gx
     def expect_metric_to_be_stable(
         self,
         metric: Literal["row_count", "null_share", "mean"] = "row_count",
@@ -159,7 +161,7 @@ class AggregateExpectations:
 
         def decide(t: Table, value: float | None) -> Outcome:
             earlier = list(t.history)
-            if value is not None and t.subject.changed:
+            if value is not None and t.target.changed:
                 t.history[:] = [*earlier, value][-_REMEMBERED_RUNS:]
             if len(earlier) < min_history:
                 return Outcome(
@@ -178,7 +180,7 @@ class AggregateExpectations:
 def _observed(value: Any, bounds: Bounds, coerce: Callable[[Any], Any] = exact) -> Outcome:
     value = value if value == value else None
     finding = "There are too few values to tell." if value is None else f"It is {show(value)}."
-    return Outcome(bounds.hold(value, coerce), finding, {"observed_value": value})
+    return Outcome(bounds.contain(value, coerce), finding, {"observed_value": value})
 
 
 def _figure(
@@ -197,7 +199,9 @@ def _extreme(what: str, column: str, function: str, bounds: Bounds) -> Whole:
         dates_as_text = t[column].kind == "text" and any(isinstance(end, dt.date) for _, end in bounds.ends)
         return _observed(value, bounds, moment if dates_as_text else t[column].coerce)
 
-    return Whole(f"{what} must be {bounds.checked()}", decide, lambda t: [f"{function}({t[column]})"])
+    return Whole(
+        f"{what} must be {bounds.checked()}", decide, lambda t: [f"{function}({t[column]})"], compares=True
+    )
 
 
 def _sum(field: Field) -> str:
@@ -221,12 +225,11 @@ def _share(part: int, whole: int) -> float:
 
 def _duration(value: dt.timedelta | float | str) -> dt.timedelta:
     if isinstance(value, str):
-        units = r"s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?|w|weeks?"
-        if not (found := re.fullmatch(rf"\s*(\d+\.?\d*)\s*({units})\s*", value.lower())):
+        if (span := parse_duration(value.lower())) is None:
             raise ConfigError(
                 f"max_age {value!r} is not a duration. Write one like '90 minutes' or '2 days'."
             )
-        value = float(found[1]) * _SECONDS[found[2][0]]
+        value = span
     seconds = value.total_seconds() if isinstance(value, dt.timedelta) else value
     if seconds <= 0:
         raise ConfigError("max_age must be above zero.")

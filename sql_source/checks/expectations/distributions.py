@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any, Literal
 
 from sql_source.checks.declare import Options, Unpack, expectation, one_of
-from sql_source.checks.rules import Outcome, Rows, Whole
+from sql_source.checks.rules import Outcome, Reads, Rows, Whole
 from sql_source.checks.rules.divergence import Partition
 from sql_source.checks.rules.fields import Bounds, Field, show
 from sql_source.checks.rules.table import Table
@@ -22,45 +23,62 @@ class DistributionExpectations:
 
     @expectation
     def expect_column_distinct_values_to_be_in_set(
-        self, column: str, value_set: Collection[Any], **_: Unpack[Options]
+        self, column: str, value_set: Collection[Any] | None, **_: Unpack[Options]
     ) -> Whole:
-        """The column holds no value outside `value_set`. Its counts are of distinct values, not of rows."""
-        return Whole(f"{column} must hold only {show(value_set)}", lambda t: _extra(t, t[column], value_set))
+        """The column holds no value outside `value_set`. Its counts are of distinct values, not of rows.
+
+        Here and in the next three, a `value_set` of None allows any values.
+        """
+        if value_set is None:
+            return _any_values(column)
+        return Whole(
+            f"{column} must hold only {show(value_set)}",
+            lambda t: _extra(t, t[column], value_set),
+            compares=True,
+        )
 
     @expectation
     def expect_column_distinct_values_to_contain_set(
-        self, column: str, value_set: Collection[Any], **_: Unpack[Options]
+        self, column: str, value_set: Collection[Any] | None, **_: Unpack[Options]
     ) -> Whole:
         """Every value of `value_set` occurs in the column."""
+        if value_set is None:
+            return _any_values(column)
         return Whole(
-            f"{column} must hold all of {show(value_set)}", lambda t: _lacking(t, t[column], value_set)
+            f"{column} must hold all of {show(value_set)}",
+            lambda t: _lacking(t, t[column], value_set),
+            compares=True,
         )
 
     @expectation
     def expect_column_distinct_values_to_equal_set(
-        self, column: str, value_set: Collection[Any], **_: Unpack[Options]
+        self, column: str, value_set: Collection[Any] | None, **_: Unpack[Options]
     ) -> Whole:
         """The column holds every value of `value_set`, and no other."""
+        if value_set is None:
+            return _any_values(column)
 
         def decide(t: Table) -> Outcome:
             extra, lacking = _extra(t, t[column], value_set), _lacking(t, t[column], value_set)
             finding = f"{extra.finding} {lacking.finding}"
             return Outcome(extra.success and lacking.success, finding, extra.result | lacking.result)
 
-        return Whole(f"{column} must hold exactly {show(value_set)}", decide)
+        return Whole(f"{column} must hold exactly {show(value_set)}", decide, compares=True)
 
     @expectation
     def expect_column_most_common_value_to_be_in_set(
-        self, column: str, value_set: Collection[Any], ties_okay: bool = False, **_: Unpack[Options]
+        self, column: str, value_set: Collection[Any] | None, ties_okay: bool = False, **_: Unpack[Options]
     ) -> Whole:
         """The commonest value is one of `value_set`. A tie fails, unless `ties_okay` lets one of them do."""
+        if value_set is None:
+            return _any_values(column)
 
         def decide(t: Table) -> Outcome:
             value = t[column]
             counts = (
                 f"SELECT {value} AS value, count(*) AS n FROM {t.sql} WHERE {value} IS NOT NULL GROUP BY 1"
             )
-            wanted = Field(column, "value", value.type).is_in(value_set)
+            wanted = replace(value, sql="value").is_in(value_set)
             ranked = t.fetch(
                 f"SELECT n, {wanted}, value FROM ({counts}) ORDER BY 1 DESC, 2 DESC, 3 LIMIT {_TIES_LISTED}"
             )
@@ -68,7 +86,9 @@ class DistributionExpectations:
             success = bool(tied) and ranked[0][1] and (ties_okay or len(tied) == 1)
             return Outcome(success, f"The commonest: {show(tied)}.", {"observed_value": tied})
 
-        return Whole(f"The commonest value of {column} must be one of {show(value_set)}", decide)
+        return Whole(
+            f"The commonest value of {column} must be one of {show(value_set)}", decide, compares=True
+        )
 
     @expectation
     def expect_column_quantile_values_to_be_between(
@@ -97,15 +117,17 @@ class DistributionExpectations:
 
         def decide(t: Table, rows: int) -> Outcome:
             values = t.quantiles(t[column], rows, shares, between)
-            held = [each.hold(value, t[column].coerce) for each, value in zip(bounds, values, strict=True)]
+            passed = [
+                each.contain(value, t[column].coerce) for each, value in zip(bounds, values, strict=True)
+            ]
             result = {
                 "observed_value": {"quantiles": shares, "values": values},
-                "details": {"success_details": held},
+                "details": {"success_details": passed},
             }
-            return Outcome(all(held), f"They are {show(values)}.", result)
+            return Outcome(all(passed), f"They are {show(values)}.", result)
 
         sentence = f"The quantiles {show(shares)} of {column} must be within {show(ranges)}"
-        return Whole(sentence, decide, lambda t: [f"count({t[column]})"])
+        return Whole(sentence, decide, lambda t: [f"count({t[column]})"], compares=True)
 
     @expectation
     def expect_column_kl_divergence_to_be_less_than(
@@ -121,7 +143,7 @@ class DistributionExpectations:
         """The Kullback-Leibler divergence from an expected distribution is at most `threshold`.
 
         `partition_object` has `weights`, with `values` or with `bins` and perhaps `tail_weights`. The
-        holdouts set weight aside for empty bins and unforeseen values, which would diverge infinitely.
+        holdouts reserve weight for empty bins and unforeseen values, which would diverge infinitely.
         """
         if threshold is not None and threshold < 0:
             raise ConfigError("threshold must not be negative.")
@@ -159,9 +181,8 @@ class DistributionExpectations:
                 else f"{score} < {literal(threshold)}"
             )
 
-        return Rows(
-            f"The {'absolute ' * double_sided}z-score of {column} must be below {threshold}", [column], good
-        )
+        sentence = f"The {'absolute ' * double_sided}z-score of {column} must be below {threshold}"
+        return Rows(sentence, [column], good, reads=Reads(existing_rows=True))
 
     @expectation
     def expect_column_values_to_not_be_outliers(
@@ -198,14 +219,24 @@ class DistributionExpectations:
                 else "true"
             )
 
-        return Rows(f"{column} must have no outliers (by {method}, times {multiplier})", [column], good)
+        sentence = f"{column} must have no outliers (by {method}, times {multiplier})"
+        return Rows(sentence, [column], good, reads=Reads(existing_rows=True))
 
 
 def _mean_and_deviation(table: Table, column: str) -> tuple[Any, ...]:
-    """Of the finite values, so that an infinite one stands out rather than spoils them."""
+    """The mean and standard deviation of the finite values, so that an infinite value is an outlier."""
     value = f"{table[column].number}::DOUBLE"
     finite = f"CASE WHEN isfinite({value}) THEN {value} END"
     return table.measure(f"favg({finite})", f"stddev_samp({finite})")
+
+
+def _any_values(column: str) -> Whole:
+    """What Great Expectations' old profiler wrote for a column that it only described."""
+    return Whole(
+        f"{column} may hold any values",
+        lambda t, rows: Outcome(True, f"It has {rows:,}.", {"observed_value": None}),
+        lambda t: [f"count({t[column]})"],
+    )
 
 
 def _extra(table: Table, column: Field, allowed: Collection[Any]) -> Outcome:

@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
-from sql_source.checks.declare import Options, Unpack, expectation, one_of
-from sql_source.checks.rules import Rows
+from sql_source.checks.declare import Options, Unpack, expectation, not_in_gx, one_of
+from sql_source.checks.rules import Reads, Rows
 from sql_source.checks.rules.conditions import parse_condition
 from sql_source.checks.rules.fields import Field, show
 from sql_source.checks.rules.table import Skip, Table
@@ -45,10 +45,10 @@ class MulticolumnExpectations:
         sentence = f"{column_A} must be {'at least' if or_equal else 'above'} {column_B}"
 
         def good(t: Table) -> str:
-            a, b = t[column_A], t[column_B]
+            a, b = t[column_A].beside(t[column_B]), t[column_B].beside(t[column_A])
             return "false" if "null" in (a.kind, b.kind) else f"{a} {'>=' if or_equal else '>'} {b}"
 
-        return Rows(sentence, [column_A, column_B], good, _skip(ignore_row_if))
+        return Rows(sentence, [column_A, column_B], good, _skip(ignore_row_if), compares=True)
 
     @expectation
     def expect_column_pair_values_to_be_equal(
@@ -63,7 +63,13 @@ class MulticolumnExpectations:
         def good(t: Table) -> str:
             return f"{t[column_A]} IS NOT NULL AND {t[column_A].same_as(t[column_B])}"
 
-        return Rows(f"{column_A} must equal {column_B}", [column_A, column_B], good, _skip(ignore_row_if))
+        return Rows(
+            f"{column_A} must equal {column_B}",
+            [column_A, column_B],
+            good,
+            _skip(ignore_row_if),
+            compares=True,
+        )
 
     @expectation
     def expect_column_pair_values_to_be_in_set(
@@ -83,7 +89,7 @@ class MulticolumnExpectations:
             return t[column_A].pair_is_in(t[column_B], value_pairs_set)
 
         sentence = f"({column_A}, {column_B}) must be one of {show(value_pairs_set)}"
-        return Rows(sentence, [column_A, column_B], good, _skip(ignore_row_if))
+        return Rows(sentence, [column_A, column_B], good, _skip(ignore_row_if), compares=True)
 
     @expectation
     def expect_compound_columns_to_be_unique(
@@ -132,7 +138,9 @@ class MulticolumnExpectations:
         def good(t: Table) -> str:
             return " AND ".join(t[column_list[0]].same_as(t[other]) for other in column_list[1:])
 
-        return Rows(f"{_listed(column_list, 2)} must be equal", column_list, good, _skip(ignore_row_if))
+        return Rows(
+            f"{_listed(column_list, 2)} must be equal", column_list, good, _skip(ignore_row_if), compares=True
+        )
 
     @expectation
     def expect_select_column_values_to_be_unique_within_record(
@@ -153,6 +161,7 @@ class MulticolumnExpectations:
         )
 
     @expectation
+    @not_in_gx
     def expect_rows_to_satisfy(self, condition: str, **_: Unpack[Options]) -> Rows:
         """A predicate in DuckDB's SQL holds for each row. As in a CHECK constraint, NULL passes."""
         if not condition.strip():
@@ -160,14 +169,14 @@ class MulticolumnExpectations:
         predicate = parse_condition(condition)
 
         def good(t: Table) -> str:
-            sql, columns = predicate(t.subject.schema), t.subject.schema.columns
+            sql, columns = predicate(t.target.schema), t.target.schema.columns
             blank = ", ".join(f"NULL::{column.type} AS {quote(column.name)}" for column in columns)
             ((_, type_, *_),) = t.fetch(f"DESCRIBE SELECT {sql} FROM (SELECT {blank})")
             if type_ != "BOOLEAN":
                 raise ConfigError(f"The condition gives {type_}, and must give true or false.")
             return f"{sql} IS NOT FALSE"
 
-        return Rows(f"Each row must satisfy {condition}", [], good)
+        return Rows(f"Each row must satisfy {condition}", [], good, reads=Reads(sql=condition))
 
 
 def _skip(ignore_row_if: str) -> Skip:

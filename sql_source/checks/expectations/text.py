@@ -5,25 +5,22 @@ from __future__ import annotations
 import datetime as dt
 import json
 import re
-import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, Literal
 
 from sql_source.checks.declare import Options, Unpack, expectation, one_of
 from sql_source.checks.expectations.ranges import number_range
 from sql_source.checks.rules import Rows, json_schemas
 from sql_source.checks.rules.fields import Bounds, Field
-from sql_source.checks.rules.regexes import compiled, matches
+from sql_source.checks.rules.predicates import LengthInRange
+from sql_source.checks.rules.regexes import compiled, like, matches
 from sql_source.checks.rules.table import Table
+from sql_source.checks.rules.times import ISO_TIME, parse
 from sql_source.core.duck import literal
 from sql_source.core.errors import ConfigError
+from sql_source.core.quiet import ignoring_warnings
 
 MatchOn = Literal["any", "all"]
-
-_ISO_TIME = (
-    r"[1-9]\d{3}-\d\d-\d\d([T ]([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,6})?)?(Z|[+-](0\d|1[0-4]):[0-5]\d)?)?"
-)
 
 
 class TextExpectations:
@@ -124,15 +121,14 @@ class TextExpectations:
         """`dateutil` reads each text as a date or a time."""
 
         def good(t: Table) -> str:
-            from dateutil.parser import parse
-
             text = _text(t[column])
             is_iso = (
-                f"regexp_full_match({text}, '{_ISO_TIME}') AND TRY_CAST(left({text}, 10) AS DATE) IS NOT NULL"
+                f"regexp_full_match({text}, '{ISO_TIME}') AND TRY_CAST(left({text}, 10) AS DATE) IS NOT NULL"
             )
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # about time zones that it does not know
-                return t.ask_python(_at_one(t[column]), _reads(parse), f"CASE WHEN {is_iso} THEN true END")
+            with ignoring_warnings():  # about time zones that it does not know
+                return t.ask_python(
+                    _with_fixed_time(t[column]), _reads(parse), f"CASE WHEN {is_iso} THEN true END"
+                )
 
         return Rows(f"{column} must be readable as a date or a time", [column], good)
 
@@ -170,23 +166,7 @@ class TextExpectations:
 def _length(column: str, bounds: Bounds) -> Rows:
     if not bounds.ends:
         raise ConfigError("give min_value, max_value or both.")
-
-    def good(t: Table) -> str:
-        def fits(length: str, bounds: Bounds = bounds) -> str:
-            return bounds.sql(Field(column, length, "BIGINT"))
-
-        if t[column].type == "BLOB":
-            return fits(f"octet_length({t[column]})")
-        # Counting characters is slow, and a character has one to four bytes.
-        surely = replace(bounds, low=bounds.low and 4 * bounds.low)
-        if bounds.low == 1 and not bounds.strict_low:
-            surely = bounds
-        counted = fits(f"length({t[column].text})")
-        if len(surely.ends) == 2 and surely.low > surely.high:
-            return counted
-        return f"CASE WHEN {fits(f'strlen({t[column].text})', surely)} THEN true ELSE {counted} END"
-
-    return Rows(f"The length of {column} must be {bounds}", [column], good)
+    return Rows.of(f"The length of {column} must be {bounds}", column, LengthInRange(bounds))
 
 
 def _regexes(column: str, regexes: Sequence[str], match_on: str) -> Rows:
@@ -197,10 +177,7 @@ def _regexes(column: str, regexes: Sequence[str], match_on: str) -> Rows:
 def _likes(column: str, patterns: Sequence[str], match_on: str, escape: str | None) -> Rows:
     if escape is not None and len(escape) != 1:
         raise ConfigError(f"escape must be one character, not {escape!r}.")
-    clause = f" ESCAPE {literal(escape)}" if escape else ""
-    return _patterns(
-        column, "pattern", patterns, match_on, lambda t, p: f"{t[column].text} LIKE {literal(p)}{clause}"
-    )
+    return _patterns(column, "pattern", patterns, match_on, lambda t, p: like(t[column].text, p, escape))
 
 
 def _patterns(
@@ -225,8 +202,8 @@ def _text(field: Field) -> str:
     return field.text
 
 
-def _at_one(field: Field) -> Field:
-    """The text with a valid time of day set to 1:00. `dateutil` judges both alike, and far fewer differ."""
+def _with_fixed_time(field: Field) -> Field:
+    """The text with a valid time of day set to 1:00. `dateutil` accepts both or neither, and more repeat."""
     rest, zone = r"[0-5]\d(?::[0-5]\d(?:\.\d{1,9})?)?", r"Z| UTC| GMT| ?[+-]\d\d:?\d\d|"
     # An hour past 12 goes with neither AM nor PM.
     clock = rf"( |\dT)(?:(?:0?\d|1[0-2]):{rest}( [AP]M)|(?:[01]?\d|2[0-3]):{rest})({zone})$"
@@ -234,7 +211,7 @@ def _at_one(field: Field) -> Field:
 
 
 def _fits_format(text: str, form: str) -> str:
-    """SQL for the texts on which no doubt is possible: DuckDB and Python read times in different ways."""
+    """SQL that is true or false where DuckDB is sure to agree with Python's `strptime`, and else NULL."""
     if not re.fullmatch(r"(%[YmdHMSf]|[^%])+", form):
         return "NULL"
     time = f"try_strptime({text}, {literal(form)})"

@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
-import ast
+import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from sql_source.checks.rules.fields import Field
-from sql_source.core.duck import quote
+from sql_source.checks.limits import LONGEST_SQL, MOST_LEVELS, too_deep
+from sql_source.checks.rules.fields import Field, show
+from sql_source.checks.rules.gx_conditions import Untranslatable, from_json, from_python, python_tree
+from sql_source.core.duck import literal, quote
 from sql_source.core.errors import ConfigError
-from sql_source.core.schema import TableSchema
+from sql_source.core.schema import Column, TableSchema
 
 Condition = Callable[[TableSchema], str]
 
 _SQL_WORD = re.compile(r"""'(?:[^']|'')*'|"((?:[^"]|"")+)"|\b([^\W\d]\w*)\b(?!\s*\()""")
-_PANDAS_SIGN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`([^`]+)`|[&|]""")
-_MIRROR = str.maketrans("<>", "><")
-_NULL_TESTS = {"notnull": "!=", "notna": "!=", "isnull": "==", "isna": "=="}
-_OPERATORS = {
-    ast.Eq: "==",
-    ast.NotEq: "!=",
-    ast.Lt: "<",
-    ast.LtE: "<=",
-    ast.Gt: ">",
-    ast.GtE: ">=",
-    ast.In: "IN",
-    ast.NotIn: "NOT_IN",
-}
+_TEXT = r"'(?:[^']|'')*'"
+# A name that stands for a column, and the texts that it is compared with.
+_COLUMN_USE = re.compile(
+    rf"""(?ix) {_TEXT} | --.* | (?: \. | :: | \b(?:AS|EXTRACT\s*\() ) \s* (?: \w+ | "[^"]*" )
+    | (?: "(?P<quoted>(?:[^"]|"")+)" | \b(?P<bare>[^\W\d]\w*)\b(?!\s*[('])  )
+      (?P<texts> \s* (?: [=<>!]+ | (?:NOT\s+)?IN\s*\( ) \s* {_TEXT} (?!\s*\|\|)
+        (?:\s*,\s*{_TEXT}(?=\s*[,)]))* )?"""
+)
+_BRACKET = re.compile(rf"""{_TEXT}|"[^"]*"|--.*|([(\[{{])|([)\]}}])""")
+_SPARK_QUOTES = re.compile(rf"""{_TEXT}|"([^"]*)"|`([^`]*)`""")
 
 
 def with_loaded_names(sql: str, schema: TableSchema) -> str:
@@ -41,84 +40,71 @@ def with_loaded_names(sql: str, schema: TableSchema) -> str:
     return _SQL_WORD.sub(rename, sql) if renamed else sql
 
 
+def refuse_excess_sql(what: str, sql: str) -> None:
+    """Raise ConfigError for SQL that is too long or too deeply nested to be parsed in good time."""
+    if len(sql) > LONGEST_SQL:
+        raise ConfigError(
+            f"{what} has over {LONGEST_SQL:,} characters. Keep long lists of values in a table."
+        )
+    steps = (bool(opens) - bool(closes) for opens, closes in _BRACKET.findall(sql))
+    if max(itertools.accumulate(steps), default=0) > MOST_LEVELS:
+        raise too_deep(what)
+
+
+def _without_padding(predicate: str, columns: Iterable[Column]) -> str:
+    """Let a predicate compare char(n) columns as the source does."""
+    padded = {column.name.lower(): Field.of(column) for column in columns if column.is_padded}
+
+    def trim(use: re.Match[str]) -> str:
+        field = padded.get((use["quoted"] or use["bare"] or "").replace('""', '"').lower())
+        texts = re.sub(_TEXT, lambda text: text[0][:-1].rstrip(" ") + "'", use["texts"] or "")
+        return f"{field}{texts}" if field else use[0]
+
+    return _COLUMN_USE.sub(trim, predicate) if padded else predicate
+
+
 def parse_condition(condition: Any, parser: str | None = None) -> Condition:
     """Check a condition's form now, and return what writes its SQL once the columns are known."""
     if isinstance(condition, dict) and condition.get("type") == "pass_through":
-        condition = condition["pass_through_filter"]
+        condition = condition.get("pass_through_filter")
+        parser = parser or _guess_parser(str(condition))
     if not condition:
         return lambda schema: "true"
+    if isinstance(condition, str):
+        refuse_excess_sql("The condition", condition)
+        if parser != "pandas" and not re.match(r"[\s(~]*col\(", condition):
+            return _from_sql(_SPARK_QUOTES.sub(_requoted, condition) if parser == "spark" else condition)
     try:
-        if isinstance(condition, dict):
-            return _from_tree(condition)
-        if parser == "pandas" or re.match(r"[\s(]*col\(", condition):
-            return _from_python(ast.parse(_PANDAS_SIGN.sub(_as_python, condition).strip(), mode="eval").body)
-    except (SyntaxError, ValueError, KeyError, TypeError):
+        test = from_python(python_tree(condition)) if isinstance(condition, str) else from_json(condition)
+    except ConfigError:
+        raise
+    except (RecursionError, MemoryError):  # Python's parser raises either when it runs out of stack
+        raise too_deep("The condition") from None
+    except (SyntaxError, ValueError, KeyError, TypeError) as error:
+        reason = f": {error}" if isinstance(error, Untranslatable) else ""
         raise ConfigError(
-            f"Cannot read the row_condition {condition!r}. Write it as a SQL predicate."
+            f"Cannot read the row_condition {show(condition)}{reason}. Write it as a SQL predicate."
         ) from None
-    # The line break ends a trailing comment.
-    return lambda schema: f"({with_loaded_names(condition, schema)}{chr(10) * ('--' in condition)})"
+    return lambda schema: test(schema).sql
 
 
-def _from_tree(node: dict[str, Any]) -> Condition:
-    if node["type"] in ("and", "or"):
-        return _joined(node["type"], [_from_tree(part) for part in node["conditions"]])
-    if node["type"] == "nullity":
-        return _comparison(node["column"]["name"], "==" if node["is_null"] else "!=", None)
-    return _comparison(node["column"]["name"], node["operator"], node["parameter"])
+def _from_sql(sql: str) -> Condition:
+    end = "\n)" if "--" in sql else ")"  # the line break ends a trailing comment
+    return lambda schema: f"({_without_padding(with_loaded_names(sql, schema), schema.columns)}{end}"
 
 
-def _as_python(sign: re.Match[str]) -> str:
-    return f"col({sign[1]!r})" if sign[1] else {"&": " and ", "|": " or "}.get(sign[0], sign[0])
+def _guess_parser(condition: str) -> str:
+    """Great Expectations saves pandas' and Spark's conditions alike, without their parser."""
+    refuse_excess_sql("The condition", condition)
+    try:
+        from_python(python_tree(condition))
+    except (SyntaxError, ValueError, KeyError, RecursionError, MemoryError):
+        return "spark"
+    return "pandas"
 
 
-def _from_python(node: ast.expr) -> Condition:
-    match node:
-        case ast.BoolOp(op, parts):
-            return _joined("and" if isinstance(op, ast.And) else "or", [_from_python(p) for p in parts])
-        case ast.UnaryOp(ast.Not() | ast.Invert(), operand):
-            inner = _from_python(operand)
-            return lambda schema: f"({inner(schema)} IS NOT TRUE)"
-        case ast.Compare(left, [op], [right]):
-            match right:
-                case ast.Call(ast.Name("date"), [text]):
-                    right = text
-            return _comparison(_column(left), _OPERATORS[type(op)], ast.literal_eval(right))
-        case ast.Compare(low, [first, second], [column, high]):
-            lower = _comparison(
-                _column(column), _OPERATORS[type(first)].translate(_MIRROR), ast.literal_eval(low)
-            )
-            return _joined("and", [lower, _from_python(ast.Compare(column, [second], [high]))])
-        case ast.Call(ast.Attribute(column, "isin"), [values]):
-            return _comparison(_column(column), "IN", ast.literal_eval(values))
-        case ast.Call(ast.Attribute(column, method), []):
-            return _comparison(_column(column), _NULL_TESTS[method.lower()], None)
-    return _comparison(_column(node), "==", True)
-
-
-def _column(node: ast.expr) -> str:
-    match node:
-        case ast.Name(name) | ast.Call(ast.Name("col"), [ast.Constant(str(name))]):
-            return name
-    raise ValueError("not a column")
-
-
-def _joined(word: str, parts: list[Condition]) -> Condition:
-    return lambda schema: "(" + f" {word} ".join(part(schema) for part in parts) + ")"
-
-
-def _comparison(name: str, op: str, value: Any) -> Condition:
-    if op not in _OPERATORS.values():
-        raise ValueError("not an operator")
-
-    def sql(schema: TableSchema) -> str:
-        column = Field.of(schema.column(name))
-        if op in ("<", "<=", ">", ">="):
-            return f"({column.compare(op, value)})"
-        values = (
-            value if isinstance(value, list | tuple | set) else [value]
-        )  # pandas reads `== [1, 2]` as `in`
-        found = f"{column} IS NULL" if value is None else column.is_in(values)
-        return f"(({found}) IS {'TRUE' if op in ('==', 'IN') else 'NOT TRUE'})"
-
-    return sql
+def _requoted(quoted: re.Match[str]) -> str:
+    """Spark's SQL has texts in double quotes too, and names in backticks."""
+    if quoted[1] is not None:
+        return literal(quoted[1])
+    return quote(quoted[2]) if quoted[2] else quoted[0]

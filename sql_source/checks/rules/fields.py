@@ -50,6 +50,12 @@ def kind_of(type_: str) -> Kind:
     return kinds.get(name, "other")
 
 
+def unpadded(relation: str, columns: Iterable[Column]) -> str:
+    """A relation with these columns, in which those of char(n) have lost their padding."""
+    trimmed = [f"{Field.of(column)} AS {quote(column.name)}" for column in columns if column.is_padded]
+    return f"(SELECT * REPLACE ({', '.join(trimmed)}) FROM {relation})" if trimmed else relation
+
+
 def exact(value: Any) -> Decimal:
     """A number as it was written: 19.99, and not the double nearest to it."""
     if isinstance(value, int | Decimal):
@@ -107,12 +113,13 @@ def show(value: Any) -> str:
 
 @dataclass(frozen=True)
 class Field:
-    """A column inside a check. It prints as SQL in which NaN is NULL, because both mean missing."""
+    """A column inside a check. It prints as SQL in which NaN is NULL and char(n) has no padding."""
 
     name: str
     sql: str
     type: str
     digits: str = ""  # for a NUMERIC too wide for DuckDB, which is kept as text: SQL for that text
+    padded: bool = False  # spaces at the end mean nothing, here or in what it is compared with
 
     @classmethod
     @functools.lru_cache(1024)
@@ -120,6 +127,8 @@ class Field:
         sql, kind = quote(column.name), kind_of(column.type)
         if column.type == "VARCHAR" and column.source_type.upper().startswith(("NUMERIC", "DECIMAL")):
             return cls(column.name, f"nullif(TRY_CAST({sql} AS DOUBLE), 'NaN')", "DOUBLE", digits=sql)
+        if column.is_padded:
+            return cls(column.name, f"rtrim({sql}, ' ')", column.type, padded=True)
         if kind == "float":
             sql = f"nullif({sql}, 'NaN'::{column.type})"
         return cls(column.name, "NULL::INTEGER" if kind == "null" else sql, column.type)
@@ -146,8 +155,14 @@ class Field:
             raise ConfigError(f"{self.name} holds {self.type}, and this check needs numbers.")
         return f"{self}::INTEGER" if self.kind == "boolean" else self.sql
 
+    def beside(self, other: Field) -> Field:
+        """This column as it compares with another: without spaces at the end if that one is padded."""
+        if other.padded and not self.padded and self.type == "VARCHAR":
+            return Field(self.name, f"rtrim({self}, ' ')", self.type, padded=True)
+        return self
+
     def coerce(self, value: Any) -> Any:
-        """A value in the form in which Python compares it rightly with this column's values."""
+        """A value in the form in which Python compares it correctly with this column's values."""
         try:
             if self.kind in _EXACT:
                 return exact(value)
@@ -159,6 +174,8 @@ class Field:
                 return moment(value)
             if self.kind == "text" and isinstance(value, int | float | Decimal | dt.date):
                 raise TypeError
+            if self.padded and isinstance(value, str):
+                return value.rstrip(" ")
             if self.type == "TIME" and isinstance(value, str):
                 return dt.time.fromisoformat(value)
             if self.type == "INTERVAL" and isinstance(value, int | float):
@@ -232,7 +249,7 @@ class Field:
         families = {"number" if f.kind in (*NUMBERS, "boolean") else f.kind for f in (self, other)}
         if len(families) > 1:
             return f"({self} IS NULL AND {other} IS NULL)"
-        return f"({self._comparable} IS NOT DISTINCT FROM {other._comparable})"
+        return f"({self.beside(other)._comparable} IS NOT DISTINCT FROM {other.beside(self)._comparable})"
 
     @property
     def _comparable(self) -> str:
@@ -293,7 +310,7 @@ class Bounds:
     def sql(self, field: Field) -> str:
         return " AND ".join(field.compare(op, value) for op, value in self.ends) or "true"
 
-    def hold(self, value: Any, coerce: Callable[[Any], Any] = exact) -> bool:
+    def contain(self, value: Any, coerce: Callable[[Any], Any] = exact) -> bool:
         if value is None or value != value:
             return False
         return all(OPERATORS[op](coerce(value), coerce(end)) for op, end in self.ends)

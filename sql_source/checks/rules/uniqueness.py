@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from sql_source.checks.rules.cascades import cascading_clashes
 from sql_source.checks.rules.table import Skip, Table
 from sql_source.core.duck import stream
 
@@ -27,9 +28,14 @@ def is_unique(table: Table, columns: Sequence[str], skip: Skip) -> str:
     if not table.fetch(f"FROM {clashes} LIMIT 1"):
         return "true"
     if len(values) == 1 and skip != "never":
-        return f"{values[0]} NOT IN (FROM {clashes})"
-    # Inside a list, a missing part compares equal to another.
-    return f"[row({', '.join(values)})] NOT IN (SELECT [row({parts})] FROM {clashes})"
+        value, repeated = values[0], f"FROM {clashes}"
+    else:  # inside a list, a missing part compares equal to another
+        fields = ", ".join(f"k{i} := {sql}" for i, sql in enumerate(values))
+        value, repeated = f"[struct_pack({fields})]", f"SELECT [struct_pack({parts})] FROM {clashes}"
+    tested = f"{table.condition} AND {table.present(columns, skip)}"
+    if cascade := cascading_clashes(table, value, tested, f"{value} IN ({repeated})"):
+        repeated += f" UNION ALL FROM {cascade}"
+    return f"{value} NOT IN ({repeated})"
 
 
 def _ascend(table: Table, keys: str, parts: str) -> bool:
@@ -50,7 +56,7 @@ def _hashes_differ(table: Table, keys: str, parts: str, rows: int) -> bool:
     for share in range(passes):
         filled = 0
         query = f"FROM (SELECT hash({parts}) AS h FROM {keys}) WHERE {passes} = 1 OR h % {passes} = {share}"
-        for batch in stream(table.subject.db, query):
+        for batch in stream(table.target.db, query):
             if filled + len(batch) <= len(hashes):
                 hashes[filled : filled + len(batch)] = np.frombuffer(
                     batch[0].buffers()[1], np.uint64, len(batch)

@@ -13,6 +13,7 @@ import jinja2
 from sql_source.cli.terminal import one_line
 from sql_source.core.config import Config, read_toml
 from sql_source.explore.toml_edit import edited
+from sql_source.sources.hints import Hints
 
 
 class Project:
@@ -28,7 +29,7 @@ class Project:
             keep_trailing_newline=True,
         )
         # A user's text reaches a template through one of these, so it cannot end a string or a comment.
-        self._templates.filters.update(literal=_literal, comment=one_line)
+        self._templates.filters.update(literal=_literal, arguments=_arguments, comment=one_line)
 
     @property
     def config(self) -> Config:
@@ -79,6 +80,14 @@ class Project:
             self.changes[name] = "updated"
 
 
+def _arguments(hints: Hints) -> str:
+    """Proposed hints as the arguments of `apply_hints`, with the cursor first."""
+    settings = hints.to_settings()
+    cursor = settings.pop("incremental", None)
+    arguments = [f"incremental=dlt.incremental({_literal(cursor)})"] if cursor else []
+    return ", ".join([*arguments, *(f"{name}={_literal(value)}" for name, value in settings.items())])
+
+
 def _literal(value: str | list[str]) -> str:
-    """Text, or a list of texts, in Python."""
+    """A string, or a list of strings, as a Python literal."""
     return one_line(json.dumps(value, ensure_ascii=False))

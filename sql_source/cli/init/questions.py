@@ -1,4 +1,4 @@
-"""What `init` needs to know. A flag answers a question, and with no terminal the default does."""
+"""What `init` needs to know. Answers come from flags, then from prompts on a terminal, then from defaults."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ from typing import Any
 
 from sql_source.cli import places
 from sql_source.cli.init.project import Project
+from sql_source.cli.script import SCRIPT, pipeline_names, reads_database
 from sql_source.cli.terminal import ask, can_ask, choose, confirm
 from sql_source.core.credentials import to_url
 from sql_source.core.errors import ConfigError, unknown
 from sql_source.core.naming import snake_case
-from sql_source.flow.hints import SECTION
+from sql_source.destinations import registry
 from sql_source.report.slack import WEBHOOK
-from sql_source.stores import destinations
+from sql_source.sources.sql.schemas import SchemaChoice
 
 _DATASOURCES = {
     "sql": "A SQL database",
@@ -37,8 +38,9 @@ class Answers:
     name: str
     url: str | None  # to be saved as a secret
     credentials: Any  # that URL, or those that are configured already
-    schema: str | None
+    schema: SchemaChoice
     tables: list[str]
+    changes: str | None
     folder: str | None
     spark: bool
     slack_webhook: str | None
@@ -49,12 +51,12 @@ class Answers:
 def answers(args: Namespace, project: Project) -> Answers:
     config, destination = project.config, _destination(args.words)
     asks, configured = can_ask() and not (args.yes or args.json), config.get(*places.CREDENTIALS)
-    script = project.folder / places.SCRIPT
+    script = project.folder / SCRIPT
     source, folder, spark = args.source, args.files or args.spark, bool(args.spark)
     if (given := sum(map(bool, (source, args.files, args.spark, args.skip_datasource)))) > 1:
         raise ConfigError("Give only one of --source, --files, --spark and --skip-datasource.")
     # A teammate's clone has the script, and lacks only the secret that it reads.
-    reads_sql = script.exists() and b"sql_database(" in script.read_bytes()
+    reads_sql = reads_database(script)
     if asks and not (given or configured) and (reads_sql or not script.exists()):
         kinds = {
             kind: text for kind, text in _DATASOURCES.items() if kind in ("sql", "skip") or not reads_sql
@@ -65,6 +67,8 @@ def answers(args: Namespace, project: Project) -> Answers:
     url = to_url(source).render_as_string(hide_password=False) if source else None
     credentials = url or (None if folder or args.skip_datasource or script.exists() else configured)
     has_data = bool(credentials or folder)
+    if args.changes and not credentials:
+        raise ConfigError("--changes is for a database. Give its URL with --source.")
     if (args.table or args.schema) and not has_data:
         raise ConfigError("--table and --schema choose from a database. Give its URL with --source.")
 
@@ -85,8 +89,9 @@ def answers(args: Namespace, project: Project) -> Answers:
         name if script.exists() else snake_case(name),
         url,
         credentials,
-        args.schema or config.get(*SECTION, "schema"),
+        places.schema(args.schema, config),
         args.table,
+        args.changes,
         folder,
         spark,
         webhook,
@@ -101,13 +106,13 @@ def _destination(words: list[str]) -> str | None:
         raise ConfigError(
             "init takes a destination's name, and a URL after --source: init duckdb --source URL"
         )
-    if words and words[0] not in destinations.BY_NAME:
-        raise unknown("destination", words[0], destinations.BY_NAME)
+    if words and words[0] not in registry.BY_NAME:
+        raise unknown("destination", words[0], registry.BY_NAME)
     return next(iter(words), None)
 
 
 def _name(project: Path, credentials: Any, folder: str | None) -> str:
-    if names := places.scripts_pipelines(project):
+    if names := pipeline_names(project / SCRIPT):
         return names[-1 if credentials else 0]
     return places.database_name(credentials) if credentials else Path(folder or "demo_shop").resolve().name
 

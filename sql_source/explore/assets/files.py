@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from sql_source.core.errors import ConfigError
-from sql_source.explore.assets.base import Asset
-from sql_source.explore.assets.batch import Batch
-from sql_source.extract.files import SUFFIXES, File, FileSet, Folder, ReaderOptions
-from sql_source.flow.feeds.file_feed import FileFeed
-from sql_source.flow.resource import Resource
-
-if TYPE_CHECKING:
-    from sql_source.explore.datasources import FileDatasource
+from sql_source.core.errors import ConfigError, SourceError
+from sql_source.explore.assets.base import Asset, AssetOwner, Batch
+from sql_source.sources.files import SUFFIXES, File, FileSet, Folder, ReaderOptions
+from sql_source.sources.files.source import FileSource
+from sql_source.sources.resource import Resource
 
 ASSET_NAME = "data_asset_name"  # the group that names an inferred asset
 READABLE = rf"\.(?i:{'|'.join(SUFFIXES)})(?:\.(?:gz|bz2|zst))?"
+# Spreadsheets, archives and other formats that may hold a part of a table.
+_UNREADABLE = r"\.(?i:xls[xmb]?|ods|numbers|zip|7z|rar|tar|tar\.gz|tgz|xz|avro|orc|feather|arrow)"
+
+
+class FileAssetOwner(AssetOwner, Protocol):
+    @property
+    def folder(self) -> Folder: ...
 
 
 class FileAsset(Asset):
     SETTINGS = ("folder", "glob", "pattern", "group_names", ASSET_NAME, "reader_options", "sorters")
-    datasource: FileDatasource
+    datasource: FileAssetOwner
 
     @property
     def folder(self) -> Folder:
@@ -42,14 +45,33 @@ class FileAsset(Asset):
 
     @property
     def rows(self) -> FileSet:
-        return FileSet(self.name, [batch.rows.files[0] for batch in self.batches()], self.options)
+        files = [batch.rows.files[0] for batch in self.batches()]
+        self.folder.refuse_delta_history(files)
+        self._refuse_unreadable(files)
+        return FileSet(self.name, files, self.options)
 
     def as_resource(self) -> Resource:
-        return Resource(self.name, FileFeed(self.name, self.folder, lambda: self.rows))
+        return Resource(self.name, FileSource(self.name, self.folder, lambda: self.rows))
 
     def files(self) -> list[tuple[File, dict[str, str]]]:
         """Each of its files, with the groups in its name."""
-        pattern, groups, wanted = self._pattern(), self._groups(), self.definition.get(ASSET_NAME)
+        return self._matching(self._pattern())
+
+    def _refuse_unreadable(self, files: list[File]) -> None:
+        """An asset of every readable file would lack the rows of a workbook among them, with no sign."""
+        if READABLE not in (pattern := self._pattern().pattern):
+            return
+        for other, _ in self._matching(re.compile(pattern.replace(READABLE, _UNREADABLE))):
+            stem = re.sub(f"{_UNREADABLE}$", "", other.name)
+            if not any(f"{file.name}.".startswith((f"{stem}.", f"{stem}/")) for file in files):
+                raise SourceError(
+                    f"{other} is among the files of {self.name}, but is not CSV, JSON Lines or Parquet. "
+                    "Save it as one of those or unpack it, under the same name. If it holds none of the "
+                    "rows, move it away, or choose the files with a glob."
+                )
+
+    def _matching(self, pattern: re.Pattern[str]) -> list[tuple[File, dict[str, str]]]:
+        groups, wanted = self._groups(), self.definition.get(ASSET_NAME)
         found = []
         for file in self.folder.files(self.definition.get("glob", "**/*")):
             # Great Expectations matches an S3 object's whole key.
@@ -83,6 +105,8 @@ class FileAsset(Asset):
     def _groups(self) -> dict[str, int]:
         """The number of each named group. Spare groups go unnamed, and spare names unused."""
         pattern, names = self._pattern(), self.definition.get("group_names", [])
-        if len(names) > pattern.groups:  # the asset's name is often listed, though the pattern spells it out
+        if (
+            len(names) > pattern.groups
+        ):  # the asset's name is often listed, though the pattern has it as plain text
             names = [name for name in names if name not in ("name", ASSET_NAME)]
         return {**dict(zip(names, range(1, pattern.groups + 1), strict=False)), **pattern.groupindex}

@@ -1,4 +1,4 @@
-"""What splitters and samplers ask the source about a row, in SQL that gives each database the same answer."""
+"""SQL expressions for splitters and samplers, written to give the same value in every database."""
 
 from __future__ import annotations
 
@@ -15,13 +15,37 @@ import sqlalchemy as sa
 from sql_source.core import types
 from sql_source.core.errors import ConfigError
 from sql_source.core.schema import Column
-from sql_source.extract import fit
-from sql_source.extract.database import Database
-from sql_source.extract.dialects.base import UNSIZED
-from sql_source.extract.reader import Reader
-from sql_source.extract.selection import Expression, Selection, bound
+from sql_source.sources.sql.database import Database
+from sql_source.sources.sql.dialects.base import UNSIZED
+from sql_source.sources.sql.reader import Reader
+from sql_source.sources.sql.selection import Expression, Selection, bound
+from sql_source.sources.values import fit
 
 CLOCK = ("year", "month", "day", "hour", "minute", "second")
+# MySQL takes an unknown function for a stored one: missing, not granted, or in no chosen database.
+_NO_SUCH_FUNCTION = (1305, 1370, 1046)
+
+
+def digest(database: Database, text: Expression) -> Expression:
+    """A text's hash in 32 hexadecimal digits: its MD5, or the end of its SHA-256 where MD5 is lacking."""
+    if _has_md5(database):
+        return sa.func.md5(text, type_=sa.Text)
+    return sa.func.right(sa.func.sha2(text, 256), 32, type_=sa.Text)
+
+
+def _has_md5(database: Database) -> bool:
+    """MySQL 9.6 moved MD5 to a component that is not installed by default."""
+    sql: Any = database.engine.dialect
+    if sql.name != "mysql" or sql.is_mariadb or sql.server_version_info < (9, 6):
+        return True
+    with database.connect("look for its hash functions") as connection:
+        try:
+            connection.execute(sa.select(sa.func.md5("")))
+        except sa.exc.DBAPIError as error:
+            if error.orig and error.orig.args[0] in _NO_SUCH_FUNCTION:
+                return False
+            raise
+    return True
 
 
 @dataclass(frozen=True)
@@ -35,7 +59,9 @@ class SourceField:
     @functools.cached_property
     def column(self) -> Column:
         column = self.selection.schema.column(self.name)
-        if column.type.startswith(UNSIZED):
+        may_lack_unit = column.type in types.MOMENTS and not column.unit
+        is_doubtful = column.name in self.database.dialect.doubtful(self.selection)
+        if column.type.startswith(UNSIZED) or (may_lack_unit and is_doubtful):
             return Reader(self.database).sized(self.selection, [column.name]).schema.column(column.name)
         return column
 
@@ -71,7 +97,7 @@ class SourceField:
         """Some parts of a time as one number: 2025, 1 and 31 are 20250131."""
         return functools.reduce(lambda number, part: number * 100 + part, map(self.date_part, parts))
 
-    def md5(self) -> Expression:
+    def digest(self) -> Expression:
         """Databases print times, fractions and booleans differently, so those are hashed as integers."""
         value, type_ = self.sql, self.column.type
         if type_ in types.MOMENTS:
@@ -80,11 +106,11 @@ class SourceField:
             value = sa.cast(value, sa.Integer)
         elif types.is_number(type_) and (scale := (types.digits(type_) or (0, 4))[1]):
             value = sa.cast(sa.func.round(value * 10 ** min(scale, 4)), sa.BigInteger)
-        return sa.func.md5(sa.cast(value, sa.Text), type_=sa.Text)
+        return digest(self.database, sa.cast(value, sa.Text))
 
     def hash(self, digits: int) -> Expression:
-        """The last digits of the MD5."""
-        return sa.func.substr(self.md5(), 33 - digits, digits)
+        """The last digits of the digest."""
+        return sa.func.substr(self.digest(), 33 - digits, digits)
 
     def compare(self, compare: Any, moment: dt.date) -> Expression:
         """A comparison with a time in UTC, which an index can serve."""

@@ -1,4 +1,4 @@
-"""Keep some of a batch's rows. Each sampler narrows the selection, so the others never leave the source."""
+"""Keep some of a batch's rows. A sampler narrows the query, so the other rows are never fetched."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from sql_source.explore.assets.keys import SourceField
-from sql_source.extract.database import Database
-from sql_source.extract.selection import Selection
+from sql_source.explore.assets.keys import SourceField, digest
+from sql_source.sources.sql.database import Database
+from sql_source.sources.sql.selection import Selection
 
 
 def limit(database: Database, rows: Selection, n: int) -> Selection:
@@ -22,8 +22,8 @@ def random(database: Database, rows: Selection, p: float) -> Selection:
     """Shuffled by the hash of the key where there is one, so that the sample can be drawn again."""
     with database.connect(f"count {rows.schema.name}") as connection:
         count = connection.scalar(rows.select(sa.func.count())) or 0
-    hashes = [SourceField(database, rows, name).md5() for name in rows.schema.key]
-    order = sa.func.md5(functools.reduce(operator.add, hashes)) if hashes else sa.func.random()
+    hashes = [SourceField(database, rows, name).digest() for name in rows.schema.key]
+    order = digest(database, functools.reduce(operator.add, hashes)) if hashes else sa.func.random()
     return rows.ordered(order).first(round(p * count))
 
 

@@ -15,8 +15,8 @@ from dateutil.relativedelta import relativedelta
 
 from sql_source.core import types
 from sql_source.explore.assets.keys import CLOCK, SourceField
-from sql_source.extract.database import Database
-from sql_source.extract.selection import Expression, Selection, bound, raw
+from sql_source.sources.sql.database import Database
+from sql_source.sources.sql.selection import Expression, Selection, bound, raw
 
 Fields = Callable[[str], SourceField]
 
@@ -43,7 +43,7 @@ class DatePart(str, enum.Enum):
 
 @dataclass(frozen=True)
 class Key:
-    """One batch identifier. The source computes `sql`, and values that `identify` alike share a batch."""
+    """One batch identifier. The source computes `sql`, and `identify` maps its value to a batch."""
 
     name: str
     sql: Expression
@@ -57,7 +57,7 @@ def whole_table(field: Fields) -> list[Key]:
 
 def column_value(field: Fields, column_name: str) -> list[Key]:
     column = field(column_name)
-    plain = column.column.type in types.INTEGERS  # then an index can serve
+    plain = column.column.type in types.INTEGERS  # compared without a cast, so an index applies
     return [Key(column_name, column.sql if plain else column.verbatim, column.value_of)]
 
 
@@ -83,17 +83,17 @@ def year_and_month_and_day(field: Fields, column_name: str) -> list[Key]:
 
 
 def converted_datetime(field: Fields, column_name: str, date_format_string: str = "%Y-%m-%d") -> list[Key]:
-    """Databases share no format codes, so the source gives the parts and Python spells them."""
+    """Databases share no format codes, so the source gives the parts and Python formats them."""
     codes = set(re.findall("%-?(.)", date_format_string))
     parts = [part for part in CLOCK if codes & set(_CODES[part])] or ["year"]
 
-    def spell(stamp: int) -> str:
+    def formatted(stamp: int) -> str:
         found: dict[str, Any] = {"year": 2000, "month": 1, "day": 1}
         for part in reversed(parts):
             stamp, found[part] = divmod(int(stamp), 10_000 if part == "year" else 100)
         return dt.datetime(**found).strftime(date_format_string)
 
-    return [Key("datetime", field(column_name).stamp(parts), spell)]
+    return [Key("datetime", field(column_name).stamp(parts), formatted)]
 
 
 def divided_integer(field: Fields, column_name: str, divisor: int) -> list[Key]:

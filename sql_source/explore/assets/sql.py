@@ -5,24 +5,20 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from sql_source.core.errors import ConfigError, unknown
-from sql_source.explore.assets.base import Asset
-from sql_source.explore.assets.batch import Batch
+from sql_source.explore.assets.base import Asset, AssetOwner, Batch
 from sql_source.explore.assets.keys import SourceField
 from sql_source.explore.assets.samplers import SAMPLERS
 from sql_source.explore.assets.splitters import SPLITTERS, DatePart, Key, split
 from sql_source.explore.sql_rows import SqlRows
-from sql_source.extract import catalog
-from sql_source.extract.reader import Reader
-from sql_source.extract.selection import Selection
-from sql_source.flow.feeds.sql_feed import SqlFeed
-from sql_source.flow.hints import Hints
-from sql_source.flow.resource import Resource
-
-if TYPE_CHECKING:
-    from sql_source.explore.datasources import SqlDatasource
+from sql_source.sources.hints import Hints
+from sql_source.sources.resource import Resource
+from sql_source.sources.sql import catalog
+from sql_source.sources.sql.database import Database
+from sql_source.sources.sql.selection import Selection
+from sql_source.sources.sql.source import SqlTableSource
 
 _COUNT = ("a whole number above 0", lambda value: isinstance(value, int) and value > 0)
 _LIST = ("a list", lambda value: isinstance(value, list | tuple) and len(value) > 0)
@@ -35,9 +31,14 @@ _ARGUMENTS: dict[str, tuple[str, Callable[[Any], bool]]] = {
 }
 
 
+class SqlAssetOwner(AssetOwner, Protocol):
+    @property
+    def database(self) -> Database: ...
+
+
 class SqlAsset(Asset):
     SETTINGS = ("table", "schema", "query", "splitter", "sampler", "sorters")
-    datasource: SqlDatasource
+    datasource: SqlAssetOwner
 
     @functools.cached_property
     def selection(self) -> Selection:
@@ -52,7 +53,7 @@ class SqlAsset(Asset):
     def batch_request_options(self) -> tuple[str, ...]:
         return tuple(key.name for key in self._keys())
 
-    def try_out(self) -> None:
+    def probe(self) -> None:
         """Raise if the login may not read the table, or its splitter or sampler does not suit it."""
         rows = self._sampled(self.selection).first(0)
         with self.datasource.database.connect(f"read {self.name}") as connection:
@@ -62,14 +63,14 @@ class SqlAsset(Asset):
     def add_splitter(self, method: str, **arguments: Any) -> SqlAsset:
         """Split by a method's name, such as `"year"`. It replaces the splitter before it, and its sorters."""
         splitter = checked("splitter", {"method": method, **arguments})
-        SqlAsset(self.datasource, self.name, self.definition | {"splitter": splitter}).try_out()
+        SqlAsset(self.datasource, self.name, self.definition | {"splitter": splitter}).probe()
         self.definition.pop("sorters", None)
         return self._change(splitter=splitter)
 
     def add_sampler(self, method: str, **arguments: Any) -> SqlAsset:
         """Keep part of each batch, by `"limit"`, `"random"`, `"mod"`, `"a_list"` or `"hash"`."""
         sampler = checked("sampler", {"method": method, **arguments})
-        SqlAsset(self.datasource, self.name, self.definition | {"sampler": sampler}).try_out()
+        SqlAsset(self.datasource, self.name, self.definition | {"sampler": sampler}).probe()
         return self._change(sampler=sampler)
 
     def add_splitter_whole_table(self) -> SqlAsset:
@@ -111,19 +112,19 @@ class SqlAsset(Asset):
 
     @property
     def rows(self) -> SqlRows:
-        return SqlRows(Reader(self.datasource.database), self._sampled(self.selection))
+        return SqlRows(self.datasource.database, self._sampled(self.selection))
 
     def as_resource(self) -> Resource:
         def select(hints: Hints) -> Selection:  # afresh for each run, as the table may have changed
             return SqlAsset(self.datasource, self.name, self.definition).rows.selection
 
         rows = self.rows
-        return Resource(self.name, SqlFeed(rows.reader.database, rows.origin, select))
+        return Resource(self.name, SqlTableSource(rows.database, rows.origin, select))
 
     def _batches(self) -> list[Batch]:
         database = self.datasource.database
         return [
-            Batch(self, identifiers, SqlRows(Reader(database), self._sampled(rows)))
+            Batch(self, identifiers, SqlRows(database, self._sampled(rows)))
             for identifiers, rows in split(database, self.selection, self._keys())
         ]
 

@@ -1,6 +1,6 @@
-"""Propose checks that real damage breaks and that more rows, new ids and later dates do not.
+"""Propose checks that fail on damaged data, and still pass with more rows, new ids and later dates.
 
-Each rule asks for enough rows to tell a habit of the data from an accident, and leaves room for chance.
+Each rule needs enough rows to tell a pattern from chance, and allows for sampling error.
 """
 
 from __future__ import annotations
@@ -26,6 +26,11 @@ _CATEGORIES = 60
 _DRIFT = 1.4  # how far an average may move. Miles for kilometres is 1.6
 
 _CALENDAR = re.compile(r"\b(year|yr|quarter|month|week|weekday|day|hour|date|time|ts|at|epoch|version)$")
+_AVERAGES = (
+    "expect_column_mean_to_be_between",
+    "expect_column_median_to_be_between",
+    "expect_column_quantile_values_to_be_between",
+)
 
 
 def for_table(schema: TableSchema, rows: int) -> Iterator[Expectation]:
@@ -37,7 +42,10 @@ def for_table(schema: TableSchema, rows: int) -> Iterator[Expectation]:
         yield _expect("compound_columns_to_be_unique", column_list=[names[name] for name in schema.key])
 
 
-def for_column(values: Values, schema: TableSchema, sampled: bool) -> Iterator[Expectation]:
+def for_column(
+    values: Values, schema: TableSchema, sampled: bool, lists_values: bool
+) -> Iterator[Expectation]:
+    """The checks for a column. Without `lists_values`, none of them holds a set of its values."""
     in_key = values.column.name in schema.key
     unique = (in_key and len(schema.key) == 1) or _looks_like_a_key(values, schema)
     found = [*_nulls(values, in_key or unique or not values.column.nullable, sampled)]
@@ -46,13 +54,21 @@ def for_column(values: Values, schema: TableSchema, sampled: bool) -> Iterator[E
     if values.profile.count >= _ENOUGH or values.column.source_type:
         found += _type(values)
     if values.profile.count >= _ENOUGH:
-        found += _contents(values, in_key or unique, sampled)
+        found += _contents(values, in_key or unique, sampled, lists_values)
     for each in found:
         yield Expectation(each.type, {"column": values.name, **each.kwargs})
 
 
+def holds_beyond_first_rows(check: Expectation, schema: TableSchema) -> bool:
+    """A table's first rows are often its oldest, so they show neither its averages nor what is unique."""
+    if check.type == "expect_column_values_to_be_unique":
+        column = schema.column(check.kwargs["column"])
+        return schema.key == (column.name,)
+    return check.type not in _AVERAGES
+
+
 def _looks_like_a_key(values: Values, schema: TableSchema) -> bool:
-    """All values differ, and not by chance, as the customers of a few orders might."""
+    """Whether all values are distinct, and too many for that to be chance."""
     found = values.profile
     if values.kind not in ("integer", "text") or not _ENOUGH <= found.distinct == values.rows:
         return False
@@ -82,7 +98,7 @@ def _type(values: Values) -> Iterator[Expectation]:
         yield _expect("column_values_to_be_of_type", type_=type_)
 
 
-def _categories(values: Values, sampled: bool) -> Iterator[Expectation]:
+def _categories(values: Values, sampled: bool, lists_values: bool) -> Iterator[Expectation]:
     found, name = values.profile, values.name
     if found.distinct > min(_CATEGORIES, found.count / 10):
         return
@@ -94,7 +110,7 @@ def _categories(values: Values, sampled: bool) -> Iterator[Expectation]:
     # A rare value may single a person out, and is a sign that others are still unseen.
     common = {value: rows for value, rows in counts if rows >= 5}
     complete = len(common) == found.distinct and found.count >= _PLENTY and not sampled
-    if privacy.look_personal(name, common):
+    if not lists_values or privacy.look_personal(name, common):
         if complete:
             yield _expect("column_unique_value_count_to_be_between", max_value=found.distinct)
     elif complete:
@@ -103,16 +119,16 @@ def _categories(values: Values, sampled: bool) -> Iterator[Expectation]:
         yield _expect("column_values_to_be_in_set", value_set=sorted(common), mostly=mostly)
 
 
-def _contents(values: Values, is_key: bool, sampled: bool) -> Iterator[Expectation]:
+def _contents(values: Values, is_key: bool, sampled: bool, lists_values: bool) -> Iterator[Expectation]:
     found = values.profile
     if values.kind == "text":
-        yield from ([] if is_key else [*_categories(values, sampled)]) or _texts(values)
+        yield from ([] if is_key else [*_categories(values, sampled, lists_values)]) or _texts(values)
     elif is_key or len(values.numbers) < _ENOUGH or privacy.is_personal(values.name):
         return
     elif values.kind == "integer" and (
         privacy.names_a_category(found.name) or (found.min, found.max) == (0, 1)
     ):
-        yield from _categories(values, sampled)
+        yield from _categories(values, sampled, lists_values)
     elif values.kind == "time":
         # It catches 1970, which a zero turns into. There is no upper bound, because time goes on.
         decade = (found.min.year - max(5, found.max.year - found.min.year)) // 10 * 10
@@ -139,7 +155,7 @@ def _unpadded(values: Values) -> bool:
 
 
 def _sign(values: Values) -> Iterator[Expectation]:
-    """Amounts and counts stop at zero. A temperature that has only come near it does not."""
+    """Propose a minimum of 0 for amounts and counts, but not for values that merely thin out near zero."""
     numbers = values.numbers
     low, first, tenth, median = values.quantiles([0, 0.01, 0.1, 0.5])
     thin_tail = first - low > (tenth - first) / 2 and low < median / 4 and numbers.mean() < 1.1 * median
@@ -148,14 +164,14 @@ def _sign(values: Values) -> Iterator[Expectation]:
 
 
 def _scale(values: Values) -> Iterator[Expectation]:
-    """Bound a figure that a change of unit moves, and that one odd value does not."""
+    """Bound the mean, the median or a quantile, which a change of unit moves and one outlier does not."""
     numbers = values.numbers
     mean, spread = numbers.mean(), numbers.std()
     noise = _SIGMAS * _chance(len(numbers))
     third = len(numbers) // 3
     if abs(numbers[:third].mean() - numbers[-third:].mean()) > spread * max(1, 2 * noise):
-        return  # it runs with the rows, as a meter's reading does
-    # The mean is cheapest to check. A long tail calls for the median, and values around zero for a flank.
+        return  # the values have a trend, like a meter's readings
+    # The mean is cheapest to check. A long tail calls for the median, and values around 0 for a quantile.
     for share in (0.5, 0.9, 0.1) if spread * noise >= abs(mean) / 4 else ():
         leeway = noise * math.sqrt(share * (1 - share))
         low, high = values.quantiles([share - leeway, share + leeway])

@@ -1,4 +1,4 @@
-"""Measure columns in Arrow, where one costs a fraction of what a query for it would."""
+"""Column statistics. Computing them in Arrow costs a fraction of a query for each column."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sql_source.checks.rules.fields import NUMBERS, Field, Kind
-from sql_source.checks.rules.table import mask_of
-from sql_source.checks.subject import ROW
+from sql_source.checks.rules.table import mask_of, quantile
+from sql_source.checks.target import ROW
 from sql_source.core.duck import to_arrow
 from sql_source.core.schema import Column
-from sql_source.explore.data import Relation
+from sql_source.explore.data import LocalTable
 from sql_source.report.record import ColumnProfile
 
 _TOP_VALUES = 8
@@ -30,17 +30,17 @@ _MICROSECOND = dt.timedelta(microseconds=1)
 _CALENDAR = [(end - _EPOCH) / _MICROSECOND for end in (dt.datetime.min, dt.datetime.max)]
 
 
-def read_columns(data: Relation, rows: int) -> Iterator[Values]:
-    """Each column's values in so many of the rows. Text that is in Arrow already is not copied."""
+def read_columns(data: LocalTable, rows: int) -> Iterator[Values]:
+    """Each column's values in a sample of `rows` rows. Text that is in Arrow already is not copied."""
     fields = [Field.of(column) for column in data.schema.columns]
-    arrays, source, lent = {}, "data", data.lent
+    arrays, source, arrow = {}, data.name, data.arrow
     if rows < data.rows:
         # The same rows every time, and in their order, from which the proposals tell a trend.
         numbered = f"SELECT *, row_number() OVER () AS {ROW} FROM {source}"
         source = f"(FROM ({numbered}) ORDER BY hash({ROW}) LIMIT {rows}) ORDER BY {ROW}"
-    elif lent is not None:
+    elif arrow is not None:
         arrays = {
-            f.name: lent[f.name] for f in fields if lent[f.name].type in (pa.string(), pa.large_string())
+            f.name: arrow[f.name] for f in fields if arrow[f.name].type in (pa.string(), pa.large_string())
         }
     if rest := {field.name: _measurable(field) for field in fields if field.name not in arrays}:
         arrays |= zip(
@@ -65,7 +65,7 @@ class Values:
 
     @property
     def name(self) -> str:
-        """As the source spells it, by which a check finds the column before and after it is loaded."""
+        """The source's name for the column, by which a check finds it both before and after a load."""
         return self.column.source_name or self.column.name
 
     @cached_property
@@ -100,9 +100,8 @@ class Values:
 
     def quantiles(self, shares: Sequence[float]) -> list[float]:
         """Of `numbers`. They are sorted once, where `np.quantile` would partition them for each call."""
-        places = [min(max(share, 0), 1) * (len(self._sorted) - 1) for share in shares]
-        around = [(self._sorted[math.floor(place)], self._sorted[math.ceil(place)]) for place in places]
-        return [low + (high - low) * (place % 1) for place, (low, high) in zip(places, around, strict=True)]
+        values = self._sorted
+        return [quantile(values.__getitem__, len(values), min(max(share, 0), 1)) for share in shares]
 
     @cached_property
     def _sorted(self) -> NDArray[np.float64]:

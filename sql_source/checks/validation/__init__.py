@@ -1,0 +1,1 @@
+"""Run the rules on a table's rows. `validate` gives the order, and the other modules are its steps."""

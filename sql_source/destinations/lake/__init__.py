@@ -1,0 +1,1 @@
+"""Delta Lake tables as the destination, on disk or in S3."""

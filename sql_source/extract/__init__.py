@@ -1,1 +1,0 @@
-"""Read SQL tables as Arrow chunks, exactly."""

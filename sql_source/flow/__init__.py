@@ -1,1 +1,0 @@
-"""Sources, resources and runs: extract, map, stage, check, publish."""

@@ -1,1 +1,0 @@
-"""Where rows come from, up to mapped chunks: SQL in one statement or in pieces, files, and memory."""

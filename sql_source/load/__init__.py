@@ -1,1 +1,0 @@
-"""Stage rows, work out what they change, and publish that to a destination."""

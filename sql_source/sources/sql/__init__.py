@@ -1,0 +1,1 @@
+"""Read SQL tables and queries as Arrow chunks, exactly."""

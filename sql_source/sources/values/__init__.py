@@ -1,0 +1,1 @@
+"""Give values their types, and lose nothing of them."""

@@ -1,0 +1,83 @@
+"""What the audit and a repair leave on record, and what they leave alone."""
+
+import pytest
+
+import sql_source
+from sql_source import CheckFailed, ConfigError
+from tests.pipelines.copies import copied, ids, load, pipeline, query, table
+from tests.pipelines.test_audit import SCD2, drift, fill, mask, problems, source_rows
+
+
+def test_a_table_that_is_restored_from_a_dump_is_followed_and_reported(db):
+    fill(db)
+    dump = source_rows(db)
+    drift(db)
+    load(table(db, "n"))
+    db.run("DROP TABLE t", "CREATE TABLE t (id INTEGER PRIMARY KEY, n BIGINT NOT NULL, v VARCHAR(20))")
+    db.insert("t", dump)
+    assert load(table(db, "n")).notes == [
+        "The audit found 2 rows that the cursor did not see.",
+        "1 row left the source: moved to t__deleted.",
+    ]
+    assert copied() == dump
+
+
+def test_a_repairs_deletes_are_on_record_though_another_table_fails(sqlite):
+    fill(sqlite, 500)
+    sqlite.run("CREATE TABLE u (id INTEGER PRIMARY KEY)")
+    tables = [table(sqlite, "n"), table(sqlite, "id", "u").expect_column_values_to_be_between("id", 0)]
+    pipeline().run(tables)
+    sqlite.run("DELETE FROM t WHERE id <= 402", "INSERT INTO u VALUES (-1)")
+    with pytest.raises(CheckFailed):
+        pipeline().reconcile(tables, repair=True)
+    assert query("SELECT table_name, rows_deleted FROM _sql_source_loads WHERE rows_deleted > 0") == [
+        ("t", 402)
+    ]
+    assert len(ids()) == 98
+
+
+@pytest.mark.parametrize(
+    ("disposition", "standing"), [(None, {"unmasked_archive": 2}), (SCD2, {"unmasked_rows": 5})]
+)
+def test_clear_values_are_counted_when_a_repair_brings_the_new_mask(sqlite, disposition, standing):
+    fill(sqlite)
+    resource = table(sqlite, "n").apply_hints(write_disposition=disposition)
+    load(resource)
+    sqlite.run("DELETE FROM t WHERE id = 1")
+    load(resource)
+    sqlite.run("DELETE FROM t WHERE id = 2")
+    pipeline().reconcile(resource.add_map(mask), repair=True)
+    load(resource)
+    assert problems() == standing
+
+
+def test_a_column_that_the_source_dropped_keeps_its_values(sqlite):
+    fill(sqlite, 3)
+    load(table(sqlite, "n"))
+    sqlite.run("ALTER TABLE t DROP v", "UPDATE t SET n = 7 WHERE id = 1")
+    assert [load(table(sqlite, "n")).rows_loaded for _ in range(2)] == [1, 0]
+    assert (copied("min(n)"), copied("DISTINCT v")) == ([(7,)], [("v",)])
+
+
+def test_neither_a_repair_nor_a_refresh_deletes_from_a_shared_table(sqlite):
+    fill(sqlite, 3)
+    load(table(sqlite, "n"))
+    other = pipeline(pipeline_name="other", destination=sql_source.destinations.duckdb("copy.duckdb"))
+    other.run(table(sqlite, "n"))
+    sqlite.run("DELETE FROM t WHERE id = 1")
+    with pytest.raises(ConfigError, match="other drop t"):
+        pipeline().reconcile(table(sqlite, "n"), repair=True)
+    with pytest.raises(ConfigError, match="other drop t"):
+        load(table(sqlite, "n"), refresh="drop_data")
+    assert ids() == [1, 2, 3]
+
+
+def test_the_audits_rows_raise_no_warning_of_volume(sqlite):
+    fill(sqlite, 1500)
+    load(table(sqlite, "n"))
+    for number in range(3):
+        sqlite.run(f"UPDATE t SET v = '{number}' WHERE id = 1500")
+        load(table(sqlite, "n"))
+    sqlite.run("UPDATE t SET v = NULL")
+    info = load(table(sqlite, "n"))
+    assert (info.rows_loaded, info.warnings) == (1500, [])

@@ -1,0 +1,4 @@
+library:
+  target: local
+  outputs:
+    local: {type: duckdb, path: library.duckdb}
