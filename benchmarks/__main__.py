@@ -30,7 +30,7 @@ def main() -> int:
         sep="\n",
     )
 
-    rows = [("Workload", "Source", "sql-source", "Beside", "Which takes", "We are", "Goal"), ("---",) * 7]
+    rows = [("Workload", "Source", "sql-source", "Beside", "Which takes", "We are"), ("---",) * 6]
     ours_failed = False
     with Sources() as sources:
         bench = Bench(ours, peers, sources, arguments.scale, arguments.repeat)
@@ -51,7 +51,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "benchmarks/run",
         description=__doc__,
-        epilog="workloads:\n" + "\n".join(f"  {name:14}{workload.title}" for name, workload in known.items()),
+        epilog="workloads:\n" + "\n".join(f"  {name:17}{workload.title}" for name, workload in known.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help="run only these")
@@ -80,9 +80,7 @@ def databases(workload: Workload, asked: list[str] | None) -> list[str | None]:
     if not workload.databases:
         return [None]
     # SQLite has no connection to slow down.
-    return [
-        kind for kind in asked or workload.databases if not (workload.bytes_per_second and kind == "sqlite")
-    ]
+    return [kind for kind in asked or workload.databases if not (workload.link and kind == "sqlite")]
 
 
 def table_rows(
@@ -91,13 +89,14 @@ def table_rows(
     def show(measure: Measure | None) -> str:
         if measure is None:
             return "failed"
+        trips = f", {measure.round_trips:,} round trips" if workload.link and workload.link.round_trip else ""
         size = f", file {measure.file_size / 1e6:,.0f} MB" if workload.shows_file_size else ""
-        return f"{measure.seconds:.2f} s, {measure.memory / 1e6:,.0f} MB{size}"
+        return f"{measure.seconds:.2f} s, {measure.memory / 1e6:,.0f} MB{size}{trips}"
 
     ours, *others = measures
     for rival, theirs in zip(workload.rivals, others, strict=True):
         ratio = compare(ours.seconds, theirs.seconds) if ours and theirs else ""
-        yield workload.title, NAMES[database], show(ours), rival.label, show(theirs), ratio, rival.goal
+        yield workload.title, NAMES[database], show(ours), rival.label, show(theirs), ratio
 
 
 def compare(ours: float, theirs: float) -> str:

@@ -85,13 +85,24 @@ def many_tables(tables: int, rows: int) -> Dataset:
     return tuple(Table(f"table_{n}", rows, (_ID, *_assorted(6, seed=n))) for n in range(tables))
 
 
+def with_cursors(dataset: Dataset) -> Dataset:
+    stamp = Column("updated_at", "TIMESTAMP", _time("i * 20"))
+    return tuple(replace(table, columns=(*table.columns, stamp), cursor=stamp.name) for table in dataset)
+
+
 def wide(columns: int, rows: int) -> Dataset:
     return (Table("wide", rows, (_ID, *_assorted(columns - 1))),)
 
 
 def large_values(rows: int) -> Dataset:
+    """Texts of 1 MB, with a row every day."""
     body = "list_aggregate([md5(i || '-' || part) FOR part IN range(1024)], 'string_agg', '')"
-    return (Table("documents", rows, (_ID, Column("body", "TEXT", f"repeat({body}, 32)"))),)
+    columns = (
+        _ID,
+        Column("body", "TEXT", f"repeat({body}, 32)"),
+        Column("updated_at", "TIMESTAMP", _time("i * 86400")),
+    )
+    return (Table("documents", rows, columns, cursor="updated_at"),)
 
 
 def mostly_null(rows: int) -> Dataset:
@@ -129,7 +140,8 @@ def _sometimes(percent: int, seed: str, value: str) -> str:
 
 
 def _time(seconds: str) -> str:
-    return f"TIMESTAMP '2020-01-01' + to_seconds({seconds})"
+    # Early enough for the largest tables to end in the past. Every run reads rows from the future again.
+    return f"TIMESTAMP '2010-01-01' + to_seconds({seconds})"
 
 
 def _tpch_lineitem(rows: int) -> str:

@@ -1,7 +1,8 @@
-"""One virtual environment for our wheel, with its default dependencies, and one for the peers."""
+"""Virtual environments: for our wheel with its default dependencies, the peers, and DuckDB's scanners."""
 
 from __future__ import annotations
 
+import functools
 import os
 import subprocess
 import sys
@@ -43,6 +44,15 @@ def ours() -> Path:
 def peers() -> Path:
     python = _environment("peers")
     _install(python, "--requirement", FOLDER / "peers.txt")
+    return python
+
+
+@functools.cache
+def scanner() -> Path:
+    """The scanners are built for one version of DuckDB, which need not be the peers'."""
+    python = _environment("scanner")
+    extensions = (f"duckdb-extension-{kind}-scanner" for kind in ("postgres", "mysql", "sqlite"))
+    _install(python, *(f"{package}==1.5.5" for package in ("duckdb", *extensions)))
     return python
 
 

@@ -22,6 +22,7 @@ _SPELLINGS = {
     "mysql": {"TIMESTAMP": "DATETIME(6)", "TEXT": "MEDIUMTEXT", "UUID": "CHAR(36)"},
     "sqlite": {"TIMESTAMP": "DATETIME", "DOUBLE PRECISION": "REAL", "JSON": "TEXT", "UUID": "CHAR(36)"},
 }
+_DROP_SLOTS = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots"
 
 
 class Source:
@@ -33,19 +34,33 @@ class Source:
         self._changes = 0
 
     def change(self, one_in: int) -> None:
-        """Give one row in so many a new score and a later time. Each call picks other rows."""
+        """Change one row in so many. Each call picks other rows."""
         [table] = self.dataset
         self._changes += 1
-        picked = f"id % {one_in} = {self._changes}"
-        later = f"TIMESTAMP '2024-01-01' + to_days({self._changes * 10}) + to_seconds(id // {one_in} * 20)"
-        changed = (
-            f"SELECT * REPLACE (id / 4 AS score, {later} AS updated_at) FROM '{table.file()}' WHERE {picked}"
-        )
+        picked, changed = (_touched if table.cursor else _changed_or_deleted)(table, one_in, self._changes)
         self.db.run(f"DELETE FROM {table.name} WHERE {picked}")
         _insert(self.db, table, changed)
         self.contents[table.name] = (
             f"FROM ({self.contents[table.name]}) WHERE NOT {picked} UNION ALL {changed}"
         )
+
+
+def _touched(table: Table, one_in: int, turn: int) -> tuple[str, str]:
+    """A condition that picks some events, and a query for them with a new score and a later time."""
+    picked = f"id % {one_in} = {turn}"
+    later = f"TIMESTAMP '2024-01-01' + to_days({turn * 10}) + to_seconds(id // {one_in} * 20)"
+    values = f"* REPLACE (id / 4 AS score, {later} AS updated_at)"
+    return picked, f"SELECT {values} FROM '{table.file()}' WHERE {picked}"
+
+
+def _changed_or_deleted(table: Table, one_in: int, turn: int) -> tuple[str, str]:
+    """A condition that picks some line items, and a query for the half that stay, with a new comment."""
+    picked = f"l_partkey % {one_in} = {turn}"
+    stays = f"l_partkey // {one_in} % 2 = 0"
+    return (
+        picked,
+        f"SELECT * REPLACE ('changed' AS l_comment) FROM '{table.file()}' WHERE {picked} AND {stays}",
+    )
 
 
 class Sources(ExitStack):
@@ -62,6 +77,8 @@ class Sources(ExitStack):
                 db = self.enter_context(_sqlite_copy(dataset))
             else:
                 db = self.enter_context(self.server(kind).database())
+                if kind == "postgres":  # a slot keeps its database from being dropped
+                    self.callback(db.run, _DROP_SLOTS)
                 _fill(db, dataset)
             self._sources[kind, dataset] = Source(db, dataset)
         return self._sources[kind, dataset]
@@ -69,7 +86,9 @@ class Sources(ExitStack):
     def server(self, kind: str) -> Server:
         if kind not in self._servers:
             if kind == "postgres":
-                server = postgres_server(shared_buffers="1GB", max_wal_size="16GB", autovacuum="off")
+                server = postgres_server(
+                    shared_buffers="1GB", max_wal_size="16GB", autovacuum="off", wal_level="logical"
+                )
             else:
                 # Strict mode refuses a table of 1,000 columns, although its rows fit.
                 server = mysql_server(

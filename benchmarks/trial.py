@@ -16,7 +16,7 @@ from pathlib import Path
 from benchmarks import FOLDER, environments
 from benchmarks.history import lengthen_history
 from benchmarks.jobs.load import DUCKDB_FILE
-from benchmarks.slow_link import slow_link
+from benchmarks.slow_link import Proxy, slow_link
 from benchmarks.sources import Source, Sources
 from benchmarks.verify import Failed, verify
 from benchmarks.workloads import Job, Workload
@@ -39,6 +39,7 @@ class Measure:
     seconds: float
     memory: int  # the peak, in bytes, of the largest process
     file_size: int
+    round_trips: int  # to a distant source
 
 
 def run_trial(bench: Bench, workload: Workload, database: str | None) -> list[Measure | None]:
@@ -66,6 +67,7 @@ class Runner(ExitStack):
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.source: Source | None = None
         self.postgres: Database | None = None
+        self.proxy = Proxy()
 
         data = tuple(table.scaled(bench.scale) for table in job.data or workload.data)
         self.load = workload.load._replace(**job.options)
@@ -73,10 +75,9 @@ class Runner(ExitStack):
             self.load = self.load._replace(source=str(data[0].file()))
             return
         self.source = bench.sources.get(database, data)
-        url = self.source.db.url
-        if workload.bytes_per_second:
-            url = self.enter_context(slow_link(url, workload.bytes_per_second))
-        self.load = self.load._replace(source=url)
+        if workload.link:
+            self.proxy = self.enter_context(slow_link(self.source.db.url, workload.link))
+        self.load = self.load._replace(source=self.proxy.url or self.source.db.url)
 
     def attempt(self, step: Callable[[], None]) -> None:
         """A job that fails is reported and left out, and the others go on."""
@@ -109,8 +110,8 @@ class Runner(ExitStack):
             self.best = measure
 
     def _run(self) -> Measure:
-        python = self.bench.our_python if self.job.script.startswith("our_") else self.bench.peer_python
-        job = [python, FOLDER / "jobs" / f"{self.job.script}.py", self.load.to_json()]
+        self.proxy.requests.clear()
+        job = [self._python, FOLDER / "jobs" / f"{self.job.script}.py", self.load.to_json()]
         variables = {
             **environments.VARIABLES,
             "DLT_PROJECT_DIR": self.folder,
@@ -130,9 +131,14 @@ class Runner(ExitStack):
         seconds, memory = json.loads(last_line)
         if self.source is None:  # a job in memory times its own call
             seconds = float(printed[-1])
-        return Measure(
-            seconds, memory, sum(file.stat().st_size for file in self.folder.glob(f"{DUCKDB_FILE}*"))
-        )
+        file_size = sum(file.stat().st_size for file in self.folder.glob(f"{DUCKDB_FILE}*"))
+        return Measure(seconds, memory, file_size, len(self.proxy.requests))
+
+    @property
+    def _python(self) -> Path:
+        if self.job.script.startswith("scanner_"):
+            return environments.scanner()
+        return self.bench.our_python if self.job.script.startswith("our_") else self.bench.peer_python
 
     def _verify(self, source: Source) -> None:
         expected = {table.name: (table, source.contents[table.name]) for table in source.dataset}

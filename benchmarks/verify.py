@@ -5,9 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 
 import duckdb
+from deltalake import DeltaTable
 
 from benchmarks.datasets import Table
-from benchmarks.jobs.load import DATASET, DUCKDB_FILE, PARQUET_FOLDER
+from benchmarks.jobs.load import DATASET, DUCKDB_FILE, LAKE_FOLDER
 from tests.databases import Database
 
 
@@ -37,8 +38,8 @@ def _loaded(name: str, folder: Path, postgres: Database | None) -> str:
         with postgres.engine.connect() as connection, file.open("wb") as output:
             connection.connection.cursor().copy_expert(f"COPY {DATASET}.{name} TO STDOUT CSV HEADER", output)
         return f"read_csv('{file}', header = true, all_varchar = true, delim = ',', quote = '\"')"
-    if (folder / PARQUET_FOLDER).exists():
-        return f"read_parquet('{folder / PARQUET_FOLDER / DATASET / name}/**/*.parquet')"
+    if (folder / LAKE_FOLDER).exists():
+        return f"read_parquet({DeltaTable(folder / LAKE_FOLDER / DATASET / name).file_uris()})"
     return f"destination.{DATASET}.{name}"
 
 

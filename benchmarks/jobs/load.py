@@ -9,24 +9,28 @@ from typing import NamedTuple
 
 DATASET = "bench"
 DUCKDB_FILE = "out.duckdb"
-PARQUET_FOLDER = "parquet"
+LAKE_FOLDER = "lake"
 
 
 class Load(NamedTuple):
     source: str = ""  # a database URL or, for work in memory, a Parquet file
     destination: str = "duckdb"
     destination_url: str = ""
-    disposition: str = "replace"
+    disposition: str | None = "replace"  # None is our default, which follows deletes
     cursor: str | None = None
+    changes: str | None = None  # for us: how a table with no cursor finds its changes
+    audit_rows: int | None = None  # for us: 0 turns the audit off
     checks: bool = False  # the 20 checks of lineitem
     quarantine: bool = False  # rows with a quantity above 25
     row_map: bool = False
     workers: int = 0
     past_runs: int = 0  # untimed runs into the same destination
     history: int = 0  # runs that the destination seems to have had
+    max_connections: int | None = None
     checker: str = "pandera"  # for the peers: this or "gx"
     file_format: str | None = None  # for dlt
     streams: bool = False  # for dlt: read in chunks, not the whole table at once
+    shares_engine: bool = False  # for dlt: one pool of connections, its fastest way to a distant source
 
     def to_json(self) -> str:
         return json.dumps(self)

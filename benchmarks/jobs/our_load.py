@@ -1,13 +1,15 @@
 """A load by sql-source, with its default settings."""
 
 from lineitem_checks import add_checks
-from load import DATASET, DUCKDB_FILE, PARQUET_FOLDER, Load, asked, hash_comment
+from load import DATASET, DUCKDB_FILE, LAKE_FOLDER, Load, asked, hash_comment
 
 import sql_source as dlt
 
 
 def run(load: Load) -> None:
-    source = dlt.sql_database(load.source)
+    source = dlt.sql_database(
+        load.source, changes=load.changes, audit_rows=load.audit_rows, max_connections=load.max_connections
+    )
     for table in source.resources.values():
         if load.cursor:
             table.apply_hints(incremental=dlt.sources.incremental(load.cursor))
@@ -18,7 +20,7 @@ def run(load: Load) -> None:
         if load.quarantine:
             table.expect_column_values_to_be_between("l_quantity", max_value=25, on_fail="quarantine")
 
-    place = {"duckdb": DUCKDB_FILE, "filesystem": PARQUET_FOLDER, "postgres": load.destination_url}
+    place = {"duckdb": DUCKDB_FILE, "filesystem": LAKE_FOLDER, "postgres": load.destination_url}
     destination = getattr(dlt.destinations, load.destination)(place[load.destination])
     pipeline = dlt.pipeline("benchmark", destination=destination, dataset_name=DATASET)
     if load.workers:
