@@ -82,6 +82,7 @@ class Condition:
     loaded_at: dt.datetime | None = None  # by a load, and not by a replay, a repair or a backfill
     mended_at: dt.datetime | None = None  # when the last of the problems in its state ended
     is_catalogued: bool = False  # the source lists it, as it does a table and not a query
+    has_rows: bool = False  # as the last commit left it, so that a table emptied by hand is noticed
     # The last load that changed rows, and the last that removed any. Checks of other tables go by these.
     changed_by: str = ""
     shrunk_by: str = ""
@@ -101,6 +102,7 @@ class Condition:
             "loaded_at": self.loaded_at and self.loaded_at.isoformat(),
             "mended_at": self.mended_at and self.mended_at.isoformat(),
             "is_catalogued": self.is_catalogued,
+            "has_rows": self.has_rows,
             "changed_by": self.changed_by,
             "shrunk_by": self.shrunk_by,
             "counted": self.counted,
@@ -119,6 +121,7 @@ class Condition:
             loaded_at=time(data["loaded_at"]) if "loaded_at" in data else None,
             mended_at=time(data["mended_at"]) if "mended_at" in data else None,
             is_catalogued=data.get("is_catalogued", False),
+            has_rows=data.get("has_rows", False),
             changed_by=data.get("changed_by", ""),
             shrunk_by=data.get("shrunk_by", ""),
             counted=tuple(data.get("counted", ())),

@@ -136,6 +136,9 @@ class Store(Workspace, ABC):
     def is_empty(self, db: duck.Connection, table: str) -> bool:
         return not duck.count(db, self.head(table, 1))
 
+    def empty_tables(self, db: duck.Connection, tables: Sequence[str]) -> list[str]:
+        return [table for table in tables if self.is_empty(db, table)]
+
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
         """Run a user's SQL. The result has `description` and `fetchall`."""
         raise DestinationError(f"{self.location} runs no SQL. Read it through pipeline.dataset().")

@@ -36,6 +36,7 @@ def with_condition(load: TableLoad, diff: Diff, state: TableState) -> TableState
     condition = replace(
         last,
         is_catalogued=last.is_catalogued or load.resource.source.is_catalogued,
+        has_rows=bool(diff.stage.rows) or not (diff.copy.is_replaced or state.is_emptied or load.is_empty),
         counted=counted,
         breaches=breaches,
         waiting=Waiting(last.waiting.since if last.waiting else now, rows, reasons) if rows else None,

@@ -96,8 +96,9 @@ class TableLoad:
     def existing(self) -> TableSchema | None:
         return self.run.store.tables().get(self.name.lower())
 
-    @property
+    @functools.cached_property
     def is_empty(self) -> bool:
+        """Whether the table has no rows before this load."""
         if not self.existing:
             return True
         with self.run.store.cursor() as db:

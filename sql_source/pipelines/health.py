@@ -75,11 +75,17 @@ def of_state(pipeline: str, table: str, state: TableState) -> TableHealth:
 
 def as_vanished(table: TableHealth) -> TableHealth:
     """The health of a table that was loaded, and that someone has since dropped in the destination."""
+    return _as_lost(table, "The destination no longer has the table.")
+
+
+def as_emptied(table: TableHealth) -> TableHealth:
+    """The same, if someone has deleted all of its rows there."""
+    return _as_lost(table, "The destination no longer has any of the table's rows.")
+
+
+def _as_lost(table: TableHealth, summary: str) -> TableHealth:
     since = table.last_success or dt.datetime.now(dt.timezone.utc)
-    alert = Alert(
-        "vanished", "failed", since, "The destination no longer has the table.", "Run the pipeline again."
-    )
-    return replace(table, alerts=(alert,))
+    return replace(table, alerts=(Alert("vanished", "failed", since, summary, "Run the pipeline again."),))
 
 
 def without_incidents(table: TableHealth) -> TableHealth:

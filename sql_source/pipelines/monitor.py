@@ -133,7 +133,10 @@ class Monitor:
         running_since = min((each.started_at for each in attempts if each.is_running), default=None)
         try:
             with self._open(write=False) as store:
-                local, known = known, self._read(store, self._states(store), known)
+                states = self._states(store)
+                local, known = known, self._read(store, states, known)
+                for name in () if running_since else _emptied(store, states):  # a run may have them locked
+                    known.tables[name] = health.as_emptied(known.tables[name])
                 if local and local.location == store.location and not store.tables():  # the dataset is gone
                     known.tables = {name: health.as_vanished(table) for name, table in local.tables.items()}
                 alert = health.unpublished_alert(store.unpublished_since) if store.unpublished_since else None
@@ -336,6 +339,14 @@ class Monitor:
                 lock.parent.mkdir(parents=True, exist_ok=True)
                 stack.enter_context(locked(lock, _RECORD_PATIENCE))
             yield
+
+
+def _emptied(store: Store, states: Mapping[str, TableState]) -> list[str]:
+    """The tables in which the last commit left rows, and which have none now."""
+    present = store.tables()
+    filled = [name for name, saved in states.items() if saved.condition.has_rows and name.lower() in present]
+    with store.cursor() as db:
+        return store.empty_tables(db, filled)
 
 
 def _killed(attempt: health_record.Attempt) -> News:

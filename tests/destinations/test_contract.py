@@ -18,6 +18,7 @@ import sql_source as dlt
 from sql_source.core import duck
 from sql_source.core.schema import Column, TableSchema
 from sql_source.destinations.store import Guard, RowSet, Write
+from tests.destinations import lake
 from tests.destinations.targets import TOTALS, orders
 
 
@@ -184,6 +185,27 @@ def test_a_table_deleted_by_hand_is_loaded_again(target, source, project):
     else:
         target.sql("DROP TABLE {orders}")
     assert loaded(target.run(orders(source))) == 2
+
+
+@pytest.mark.parametrize("cursor", ["at", None])
+def test_a_table_emptied_by_hand_is_not_ok_until_it_is_loaded_again(target, source, cursor):
+    target.run(orders(source, cursor))
+    target.run(orders(source, cursor))
+    if target.kind in ("disk", "s3"):
+        lake.delta(target, "orders").delete()
+    else:
+        target.sql("DELETE FROM {orders}")
+    (problem,) = target.pipeline().status().tables["orders"].problems
+    assert "no longer has any of the table's rows" in problem
+    target.run(orders(source, cursor))
+    assert target.rows(TOTALS) == [(1, 10), (2, 20)]
+    assert target.pipeline().status().state == "ok"
+
+    source.run("DELETE FROM orders")
+    for _ in range(2):
+        target.run(orders(source, cursor))
+        assert target.rows(TOTALS) == []
+        assert target.pipeline().status().state == "ok"
 
 
 # Values, spelled as DuckDB reads them.

@@ -310,6 +310,8 @@ class History(RuleBasedStateMachine):
                 name: db.sql(f"FROM {store.relation(name)}").to_arrow_table().to_pylist()
                 for name in store.tables().keys() & {"t", "t__quarantine", "t__deleted"}
             }
+        if self.mode != "scd2":  # whose closed rows stay
+            assert saved.condition.has_rows == bool(self.copy())
 
     def copy(self, table="t", columns="id, stamp, v, secret"):
         current = (row for row in self.tables.get(table, ()) if not row.get("_dlt_valid_to"))

@@ -52,10 +52,16 @@ class SqlStore(SqlDataset):
         return self.counts(db, [table])[table]
 
     def counts(self, db: duck.Connection, tables: Sequence[str]) -> dict[str, int]:
+        return self._counts(tables, up_to=None)
+
+    def empty_tables(self, db: duck.Connection, tables: Sequence[str]) -> list[str]:
+        return [table for table, rows in self._counts(tables, up_to=1).items() if not rows]
+
+    def _counts(self, tables: Sequence[str], up_to: int | None) -> dict[str, int]:
         found: dict[str, int] = {}
         for start in range(0, len(tables), _TABLES_A_COUNT):
             names = tables[start : start + _TABLES_A_COUNT]
-            wholes = [read_back.selection(self, self._table(name)) for name in names]
+            wholes = [replace(read_back.selection(self, self._table(name)), limit=up_to) for name in names]
             with self.server.connect(f"count the rows of {', '.join(names[:3])}") as connection:
                 # Wait for any DDL first, as `reading` does.
                 connection.execute(sa.select(*(w.first(0).count().scalar_subquery() for w in wholes))).close()
