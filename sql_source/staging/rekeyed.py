@@ -11,6 +11,7 @@ from sql_source.core.audit import Coverage
 from sql_source.core.change_set import KeyLookUp
 from sql_source.core.duck import quote
 from sql_source.core.errors import ConfigError
+from sql_source.core.types import INTEGERS
 from sql_source.destinations.state import Shape
 from sql_source.sources.sql.collations import identities
 from sql_source.staging.ingest import Staged
@@ -57,18 +58,20 @@ def refuse_other_mask(
 def retyped_keys(
     staged: Staged, last: Shape, shape: Shape, existing: Callable[..., str], quarantine: Quarantine
 ) -> str | None:
-    """Loaded keys that the source spells otherwise since their type changed, as from char(32) to uuid."""
+    """Loaded keys that the source spells otherwise since their type changed, as from char(32) to uuid.
+
+    Only a database converts its old rows. Where a type is inferred, 501 and '00501' are two rows' keys.
+    """
     stage, key = staged.upserts, staged.plan.key
+    declared = {column.name for column in stage.columns if column.source_type}
 
     def value(side: str, name: str) -> str:
         spelled, types = quote(side, name), {last.columns.get(name, "VARCHAR"), shape.columns[name]}
-        if len(types) > 1 and "VARCHAR" in types:
+        has_one_spelling = last.columns.get(name) in INTEGERS
+        if len(types) > 1 and "VARCHAR" in types and name in declared and not has_one_spelling:
             return f"TRY_CAST({spelled} AS {min(types - {'VARCHAR'})})"
-        return (
-            f"rtrim({spelled}, ' ')"
-            if types == {"VARCHAR"} and name in {*last.padded, *shape.padded}
-            else spelled
-        )
+        is_padded = "VARCHAR" in types and name in {*last.padded, *shape.padded}
+        return f"rtrim({spelled}, ' ')" if is_padded else spelled
 
     is_retyped = any(
         last.columns.get(name) != shape.columns[name] or (name in last.padded) != (name in shape.padded)

@@ -5,8 +5,10 @@ from __future__ import annotations
 import datetime as dt
 from dataclasses import replace
 
+from sql_source.core import duck
 from sql_source.core.duck import literal, names, quote, same
-from sql_source.core.info import LoadInfo
+from sql_source.core.errors import ConfigError
+from sql_source.core.info import LoadInfo, count
 from sql_source.core.schema import TableSchema
 from sql_source.destinations.dlt_tables import DLT_ID
 from sql_source.destinations.store import Parts, RowSet, Write
@@ -98,13 +100,25 @@ def _deletion(diff: Diff, table: TableSchema, gone: RowSet) -> Write:
 
 
 def _one_row_for_each_key(diff: Diff, table: TableSchema) -> list[Write]:
-    """Where the table has several rows for a key, keep only the newest."""
-    by_key = f"PARTITION BY {names(diff.plan.key)}"
-    is_newest = f"row_number() OVER ({by_key} ORDER BY {versions.newest_first(diff.plan)}) = 1"
-    repeated = f"(FROM {_stored(diff)} QUALIFY count(*) OVER ({by_key}) > 1 AND {is_newest})"
-    newest, found = diff.stage.table(repeated)
-    write = Write(table, insert=RowSet(newest, table.names), delete=RowSet(newest, diff.plan.key))
-    return [write] if found else []
+    """Where the table has several rows for a key, keep only the newest. It fails if none is the newest."""
+    stage, key = diff.stage, diff.plan.key
+    by_key = f"PARTITION BY {names(key)}"
+    by_age = f"{by_key} ORDER BY {versions.newest_first(diff.plan)}"
+    latest, found = stage.table(
+        f"(FROM {_stored(diff)} QUALIFY count(*) OVER ({by_key}) > 1 AND rank() OVER ({by_age}) = 1)"
+    )
+    if not found:
+        return []
+    staying = diff.not_deleted(sets.without(latest, stage.name, key))
+    distinct = f"(SELECT DISTINCT {names(diff.schema.names)} FROM {staying})"
+    if tied := duck.count(stage.db, f"(SELECT 1 FROM {distinct} GROUP BY {names(key)} HAVING count(*) > 1)"):
+        raise ConfigError(
+            f"The table has different rows for {count(tied, 'value')} of the key ({', '.join(key)}), and no "
+            "cursor tells which is the newest, so a merge would lose one. Delete the others, go on "
+            "appending, or start again with refresh='drop_data'."
+        )
+    newest, _ = stage.table(f"(SELECT DISTINCT ON ({names(key)}) * FROM {latest})")
+    return [Write(table, insert=RowSet(newest, table.names), delete=RowSet(newest, key))]
 
 
 def _with_retired_columns(diff: Diff) -> RowSet:

@@ -176,3 +176,22 @@ def test_a_login_that_sees_only_some_columns_must_name_them(mysql):
         load(sql_table(url, "t"))
     load(sql_table(url, "t", included_columns=["n"]))
     assert copied() == [(1,), (2,)]
+
+
+@pytest.mark.parametrize(("first", "second"), [([7, 8], ["7.1", "008"]), (["7.1", "008"], [7, 8])])
+def test_given_rows_whose_keys_differ_in_type_are_all_kept(first, second):
+    for keys in (first, second):
+        load([{"id": key} for key in keys], table_name="t", write_disposition="merge", primary_key="id")
+    assert copied() == [("008",), ("7",), ("7.1",), ("8",)]
+
+
+def test_a_merge_does_not_guess_which_appended_row_is_the_newest():
+    def merge(*rows):
+        load(list(rows), table_name="t", write_disposition="merge", primary_key="id")
+
+    load([{"id": 1, "v": "old"}, {"id": 1, "v": "new"}, *[{"id": 2, "v": "twice"}] * 2], table_name="t")
+    with pytest.raises(ConfigError, match="different rows for 1 value of the key"):
+        merge({"id": 3, "v": "other"})
+    assert len(copied()) == 4
+    merge({"id": 1, "v": "newest"})
+    assert copied() == [(1, "newest"), (2, "twice")]
