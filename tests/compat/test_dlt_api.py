@@ -1,5 +1,7 @@
 """dlt's spellings where we differ from it, refuse, or have no oracle."""
 
+import collections
+import dataclasses
 import datetime as dt
 import subprocess
 import sys
@@ -282,3 +284,31 @@ def test_a_resource_around_a_table_keeps_its_maps_and_no_cursor_is_lost(shop):
     assert "whose cursor would then start anew" in caught.value.info.tables["iterated"].error
     assert "s3cret" not in str(caught.value)
     assert rows() == [(1, "*"), (2, "*")]
+
+
+def test_the_fields_of_an_object_are_its_columns(sqlite):
+    record = dataclasses.make_dataclass("Record", ["id", "v"])
+    pair = collections.namedtuple("Pair", "id v")
+    with sqlite.engine.connect() as connection:
+        found = connection.execute(sa.text("SELECT 3 AS id, 'c' AS v")).one()
+    dlt.pipeline("p").run([record(1, "a"), pair(2, "b"), found], table_name="t")
+    assert rows(columns="id, v") == [(1, "a"), (2, "b"), (3, "c")]
+
+
+def test_a_resource_does_not_skip_rows_by_the_cursor_of_another():
+    def shop(name, at):
+        return dlt.resource([{"at": at}], name=name, table_name="t", incremental=dlt.incremental("at"))
+
+    dlt.pipeline("p").run(shop("eu", 5))
+    with pytest.raises(ConfigError, match="cursor belongs to the resource eu"):
+        dlt.pipeline("p").run(shop("us", 2))
+    dlt.pipeline("p").run(shop("eu", 6))
+    assert rows() == [(5,), (6,)]
+
+
+def test_a_hint_makes_integers_of_whole_floats_only():
+    options = {"table_name": "t", "columns": {"v": {"data_type": "bigint"}}}
+    dlt.pipeline("p").run([{"v": 1.0}, {"v": 2.0**60}], **options)
+    with pytest.raises(dlt.CheckFailed, match="do not fit BIGINT"):
+        dlt.pipeline("p").run([{"v": 1.5}], **options)
+    assert rows() == [(1,), (2**60,)]

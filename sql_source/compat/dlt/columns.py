@@ -162,7 +162,10 @@ def _hinted_type(column: Column, hints: Mapping[str, Any]) -> str | None:
 
 
 def _converted(values: pa.ChunkedArray, name: str, type_: str) -> pa.Array:
-    converted = fit.fit(duck.compute("CAST(v AS VARCHAR)", v=values).column(0).combine_chunks(), type_)
+    text = "CAST(v AS VARCHAR)"
+    if type_ in types.INTEGERS and (pa.types.is_floating(values.type) or pa.types.is_decimal(values.type)):
+        text = f"CAST(CASE WHEN v = trunc(v) THEN TRY_CAST(v AS {type_}) END AS VARCHAR)"
+    converted = fit.fit(duck.compute(text, v=values).column(0).combine_chunks(), type_)
     if converted.null_count > values.null_count:
         raise CheckFailed(
             f"Some values of {name} do not fit {type_}, which its columns hint asks for. "

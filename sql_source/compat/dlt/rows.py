@@ -7,7 +7,7 @@ import itertools
 import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,7 @@ Producer = Callable[[Incremental[Any] | None], Any]  # given the cursor, it retu
 # The name of the resource whose function is running.
 producing: ContextVar[str | None] = ContextVar("producing", default=None)
 _END = object()
+_TO_DICT = ("model_dump", "asdict", "_asdict")  # of pydantic, of our results, and of named tuples
 
 
 @dataclass(eq=False)
@@ -58,6 +59,13 @@ class RowsSource(TableSource):
             )
         continues = spec and last.cursor == spec.cursor_path and hints.disposition != "replace"
         mark = last.mark if continues and not (hints.is_backfill or options.is_whole) else None
+        owner = last.data.get("resource")
+        if mark is not None and owner not in (None, options.resource_name):
+            raise ConfigError(
+                f"This table's cursor belongs to the resource {owner}, so it would skip rows of "
+                f"{options.resource_name}. Give each resource a table of its own, or yield the rows of both "
+                f"from one. If it is the same resource under a new name, give it name={owner!r}."
+            )
         cursor = spec and _resumed(spec, mark)
 
         # A column that no row has today is NULL in these rows, and has not left the source.
@@ -74,9 +82,10 @@ class RowsSource(TableSource):
 
         def position(marks: list[Any]) -> Position:
             if not spec or hints.is_backfill or options.is_whole:
-                return replace(last, data={"columns": list(seen)})
+                return replace(last, data={"columns": list(seen), "resource": owner})
             found = [each for each in (mark, *marks) if each is not None]
-            return Position({"columns": list(seen)}, spec.cursor_path, _furthest(spec)(found, default=None))
+            data = {"columns": list(seen), "resource": options.resource_name}
+            return Position(data, spec.cursor_path, _furthest(spec)(found, default=None))
 
         return ChangeSet(schema, replace(plan, is_mapped=True), Mapper(hints, plan).apply(rows), position)
 
@@ -118,9 +127,8 @@ class RowsSource(TableSource):
 
 def as_items(data: Any) -> Any:
     """One row or one table is one item."""
-    return (
-        [data] if data is None or isinstance(data, Mapping) or hasattr(data, "__arrow_c_stream__") else data
-    )
+    is_row = isinstance(data, Mapping) or is_dataclass(data) or any(hasattr(data, name) for name in _TO_DICT)
+    return [data] if data is None or is_row or hasattr(data, "__arrow_c_stream__") else data
 
 
 def _batches(items: Iterable[Any], size: int) -> Iterator[Any]:
@@ -145,10 +153,13 @@ def _batches(items: Iterable[Any], size: int) -> Iterator[Any]:
 
 
 def _row(item: Any) -> dict[Any, Any]:
-    """As in dlt, a plain value is a row with one column."""
-    if hasattr(item, "model_dump"):
-        return dict(item.model_dump())
-    return dict(item) if isinstance(item, Mapping) else {"value": item}
+    """As in dlt, an object's fields are its columns, and a plain value is a row with one column."""
+    if isinstance(item, Mapping):
+        return dict(item)
+    for method in _TO_DICT:
+        if hasattr(item, method):
+            return dict(getattr(item, method)())
+    return asdict(item) if is_dataclass(item) and not isinstance(item, type) else {"value": item}
 
 
 def _with_columns(chunk: Chunk, names: Iterable[str]) -> Chunk:

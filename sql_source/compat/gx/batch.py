@@ -100,6 +100,10 @@ class GxBatch:
         meta = {"active_batch_definition": described}
         return ExpectationSuiteValidationResult(suite.name, _in_gx_order(results), self.id, meta)
 
+    @property
+    def data(self) -> NoReturn:
+        raise left_out("Batch.data", "Use head(fetch_all=True).data, which is a DataFrame.")
+
     def compute_metrics(self, metrics: Any) -> NoReturn:
         raise left_out("compute_metrics", "Use a result's observed_value, or sql_source.profile(data).")
 
