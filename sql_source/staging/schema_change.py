@@ -48,7 +48,8 @@ def evolve_schema(staged: Staged, copy: Copy) -> SchemaChange:
     # A name that the source has stays the source's.
     taken = {name.lower() for name in staged.names.values()}
     load_columns = tuple(column for column in copy.load_columns if column.name not in taken)
-    columns = _widen(staged, copy, [*(Column(name, TIMESTAMPTZ) for name in plan.validity), *load_columns])
+    ours = [*(Column(name, TIMESTAMPTZ) for name in plan.validity), *load_columns]
+    columns = _widen(staged, copy, last, ours)
     events = _changes(staged, copy, last, read)
     warnings = [_warning(event, staged, copy) for event in events]
     earlier = last if copy.kept_columns else Shape({}, [], [])
@@ -99,15 +100,20 @@ def _fill_in_types(staged: Staged, copy: Copy, last: Shape) -> None:
         stage.retype(column for column in made if not stage.has(column))
 
 
-def _widen(staged: Staged, copy: Copy, ours: list[Column]) -> tuple[Column, ...]:
+def _widen(staged: Staged, copy: Copy, last: Shape, ours: list[Column]) -> tuple[Column, ...]:
     """Columns that hold both the table's rows and the stage's, and `ours`. The stage gets their types."""
     stage, before = staged.upserts, copy.kept_columns
     stored = functools.partial(copy.store.relation, copy.name)
-    if staged.plan.is_mapped:  # a column that the maps have only left NULL so far has no type of its own
-        arriving = {column.name: column for column in stage.columns}
-        other = [c.name for c in before if c.name in arriving and arriving[c.name].type != c.type]
-        empty = [n for n in other if not duck.count(stage.db, f"(FROM {stored()} WHERE {quote(n)} NOTNULL)")]
-        before = tuple(arriving[column.name] if column.name in empty else column for column in before)
+    # Where types are inferred from values, a column that has only been NULL so far has none of its own.
+    arriving = {
+        c.name: c
+        for c in stage.columns
+        if staged.plan.is_mapped
+        or (copy.state.is_ours and not c.source_type and last.columns.get(c.name) != c.type)
+    }
+    other = [c.name for c in before if c.name in arriving and arriving[c.name].type != c.type]
+    empty = [n for n in other if not duck.count(stage.db, f"(FROM {stored()} WHERE {quote(n)} NOTNULL)")]
+    before = tuple(arriving[column.name] if column.name in empty else column for column in before)
     columns = evolve.union(stage.db, before, stored, stage.user_columns, stage.name)
     present = {column.name for column in stage.columns}
     stage.retype(column for column in columns if column.name in present)

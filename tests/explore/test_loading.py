@@ -195,3 +195,28 @@ def test_a_resource_is_checked_after_its_maps():
     validator = gx.Validator(orders)
     assert validator.columns() == ["id", "half"]
     assert validator.expect_column_min_to_be_between("half", 495.5, 495.5).success
+
+
+def test_a_key_that_turns_to_text_replaces_no_other_key(asset):
+    resource = asset.as_resource().apply_hints(primary_key="id")
+    save(1, "1,a", "501,b")
+    run(resource)
+    save(2, "1.1,c", "00501,d", "1,e")
+    assert run(resource)[1] == [("00501", "d"), ("1", "e"), ("1.1", "c"), ("501", "b")]
+
+
+@pytest.mark.parametrize("is_one_run", [True, False])
+@pytest.mark.parametrize(("text", "values"), [("5", [5, None]), ("NO", ["NO", "NA"])])
+def test_a_file_with_only_na_follows_the_other_files(asset, is_one_run, text, values):
+    save(1, f"1,{text}")
+    if not is_one_run:
+        run(asset)
+    save(2, "2,NA")
+    assert [item for _, item in run(asset)[1]] == values
+
+
+def test_a_column_that_was_empty_takes_the_type_of_its_first_values(asset):
+    save(1, "1,")
+    run(asset)
+    save(2, "2,9")
+    assert run(asset)[1] == [(1, None), (2, 9)]

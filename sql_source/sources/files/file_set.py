@@ -124,13 +124,23 @@ class FileSet(TableSource):
 
     @cached_property
     def _columns(self) -> dict[File, dict[str, FileColumn]]:
-        """A column with two readings takes the one that other files have proved, if they agree."""
+        """A column with two readings takes the one that other files have proved, if they agree.
+
+        So does one with only the likes of NA, which are NULL if the other files have numbers or dates.
+        """
         found = {file: dict(own) for file, own in self._columns_alone.items()}
         for name, (convention, *rivals) in self.conventions.items():
             for file, own in found.items():
                 column = own.get(name)
                 if column and not (rivals or column.convention) and _may_follow(column, convention):
                     own[name] = self._reader(file).reread(column, CONVENTIONS[convention])
+        for name in {name for own in found.values() for name, c in own.items() if c.is_all_missing}:
+            having = [own for own in found.values() if name in own]
+            shown = [own[name].type for own in having if not own[name].is_all_missing]
+            others = sorted({*shown, self.earlier.types.get(name, NO_VALUES)} - {NO_VALUES})
+            if others and _unions(others)[0] != "VARCHAR":
+                for own in having:
+                    own[name] = FileColumn(name, NO_VALUES) if own[name].is_all_missing else own[name]
         return found
 
     def _type(self, name: str) -> str:

@@ -150,7 +150,7 @@ class FileReader:
         if not type_ or (self.format == "parquet" and column.name not in self._partitions):
             return column
         with duck.calculator() as db:
-            return replace(column, type=str(db.dtype(type_)), doubt="")
+            return replace(column, type=str(db.dtype(type_)), doubt="", is_all_missing=False)
 
     @cached_property
     def _partitions(self) -> dict[str, str | None]:

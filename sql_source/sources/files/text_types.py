@@ -23,6 +23,7 @@ class FileColumn:
     notation: Notation = field(default_factory=Notation)  # of its numbers or dates, in a text file
     convention: str = ""  # the one of `CONVENTIONS` that its values prove
     doubt: str = ""  # what to do if it should not be text
+    is_all_missing: bool = False  # it is text only because it has nothing but the likes of NA and NULL
 
 
 class Cells(NamedTuple):
@@ -102,6 +103,8 @@ def convert(column: FileColumn) -> str:
 
 def _reconsidered(db: Connection, rows: str, column: FileColumn, kinds: Counter[str]) -> FileColumn:
     """A column that is not plainly numbers or dates: in its only reading, or else as text with advice."""
+    if kinds.keys() == {"MISSING"}:
+        return replace(column, is_all_missing=True)
     if "CODE" in kinds:
         return column
     if "VARCHAR" in kinds:
