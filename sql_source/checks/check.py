@@ -19,6 +19,9 @@ from sql_source.core.results import Action, CheckResult, Expectation
 # The keys of a result that hold values from the data.
 _VALUES = ("observed_value", "partial_unexpected_list", "unexpected_list")
 _DEFAULT_READS = Reads()
+_CLOCK = re.compile(
+    r"(?i)\b(?:(?:now|today|age|ago|transaction_timestamp)\s*\(|(?:get_)?current_(?:date|time|localtime)|localtime)"
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,16 @@ class Check:
     @property
     def reads(self) -> Reads:
         return self.rule.reads or _DEFAULT_READS
+
+    @property
+    def users_sql(self) -> str:
+        """Its row condition, and any SQL that its rule was given."""
+        return f"{self.expectation.kwargs.get('row_condition', '')} {self.reads.sql}".strip()
+
+    @property
+    def reads_clock(self) -> bool:
+        """Whether its verdict on a row can change while the row does not."""
+        return bool(_CLOCK.search(self.users_sql))
 
     @property
     def fingerprint(self) -> str:

@@ -103,7 +103,8 @@ def _count_rows(
         before = Breach(None) if diff.copy.is_replaced else last.breaches.get(check.name, Breach(None))
         has_arrivals = bool(diff.stage.rows) and _may_have_let_in(check, results[check.name])
         is_row_by_row = not (check.rule.tables or check.reads.existing_rows or check.reads.anything)
-        if not (diff.copy.is_replaced or checksums[check.name] in known):
+        is_known = checksums[check.name] in known and not check.reads_clock
+        if not (diff.copy.is_replaced or is_known):
             to_scan.append(check)
         elif not (before.rows or has_arrivals):
             counts[check.name] = Count()

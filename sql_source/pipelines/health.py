@@ -116,7 +116,12 @@ def with_incidents(pipeline: str, table: TableHealth, incidents: Incidents, erro
     """Add a table's incidents. `error` is the failure's text, if this machine knows it."""
     alerts = list(table.alerts)
     if incidents.failure:
-        alerts.append(failure_alert(pipeline, table.name, incidents.failure, error))
+        alert = failure_alert(pipeline, table.name, incidents.failure, error)
+        # No script is known to own a table that never loaded, so none is seen to give it up.
+        if table.name and not table.last_success and incidents.failure.cause is not Cause.TABLE_LEFT:
+            drop = f"If it is no longer to be loaded, run: {_command(pipeline, 'drop', table.name)}"
+            alert = replace(alert, next_step=f"{alert.next_step} {drop}")
+        alerts.append(alert)
     if incidents.mismatch and incidents.mismatch.rows:
         alerts.append(_mismatch_alert(pipeline, table.name, incidents.mismatch))
     if incidents.left_out_at:
@@ -174,7 +179,7 @@ def _alerts_of_state(pipeline: str, table: str, state: TableState) -> Iterator[A
         if breach.since:
             yield _breach_alert(check, breach, breach.since)
     if waiting := state.condition.waiting:
-        yield _quarantine_alert(pipeline, table, waiting)
+        yield _quarantine_alert(pipeline, table, state, waiting)
 
 
 def _breach_alert(check: str, breach: Breach, since: dt.datetime) -> Alert:
@@ -190,13 +195,16 @@ def _breach_alert(check: str, breach: Breach, since: dt.datetime) -> Alert:
     return Alert("broken_check", "warning", since, f"{who} {check}.", next_step, breach.rows, check)
 
 
-def _quarantine_alert(pipeline: str, table: str, waiting: Waiting) -> Alert:
+def _quarantine_alert(pipeline: str, table: str, state: TableState, waiting: Waiting) -> Alert:
     ranked = sorted(waiting.reasons.items(), key=lambda reason: (-reason[1], reason[0]))
     reasons = _listed(f"{rows:,} for {reason}" for reason, rows in ranked)
     summary = f"{count(waiting.rows, 'row')} wait{'s' * (waiting.rows == 1)} in quarantine: {reasons}."
     next_step = (
         f"Mend the rows in the source, or change the check and run: {_command(pipeline, 'replay', table)}"
     )
+    if state.origin.address and state.cursor and not state.key:  # a mended row cannot be told from a new one
+        repair = _command(pipeline, "reconcile", table, "--repair")
+        next_step = f"Mend the rows in the source or change the check, and run: {repair}"
     return Alert("quarantine", "warning", waiting.since, summary, next_step, waiting.rows)
 
 

@@ -549,3 +549,31 @@ def test_every_destination_keeps_health(source, slack, kind, request):
     assert (pipeline.status().state, slack.headlines()) == ("failed", ["failed"])
     pipeline.run(table(source, 1, on_fail="quarantine"))
     assert [alert.rows for alert in pipeline.status().tables["a"].alerts] == [1, 1]
+
+
+def test_a_check_that_reads_the_clock_is_counted_in_every_run(source):
+    due = time.time() + 2
+    resource = table(source).expect_rows_to_satisfy(f"epoch(now()) > {due} OR id = 2", on_fail="warn")
+    run(resource)
+    assert health().state == "warning" or time.time() > due
+    time.sleep(max(due - time.time(), 0))
+    run(resource)
+    assert health().state == "ok"
+
+
+def test_the_advice_for_a_quarantine_with_no_key_ends_it(source):
+    source.run("CREATE TABLE log AS SELECT * FROM a")
+    run(resource := table(source, 1, "log", on_fail="quarantine"))
+    source.run("UPDATE log SET v = 0")
+    run(resource)
+    assert "run: sql-source pipeline p reconcile log --repair" in health("log").problems[0]
+    dlt.pipeline("p").reconcile(resource, repair=True)
+    assert health("log").state == "ok"
+
+
+def test_a_table_that_never_loaded_says_how_to_give_it_up(source, cli):
+    with pytest.raises(dlt.CheckFailed):
+        run([table(source), table(source, 1, "b")])
+    assert "run: sql-source pipeline p drop b" in health("b").problems[0]
+    cli("pipeline", "p", "drop", "b", "--yes")
+    assert states() == {"a": "ok"}

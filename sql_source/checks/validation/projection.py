@@ -77,7 +77,7 @@ def columns_read(check: Check, schema: TableSchema, result_format: str | dict[st
     reads, form = check.reads, check.result_format(result_format)
     if reads.columns == "none":
         return set()
-    sql = f"{check.expectation.kwargs.get('row_condition', '')} {reads.sql}".strip()
+    sql = check.users_sql
     if (
         reads.anything
         or reads.columns == "any"
