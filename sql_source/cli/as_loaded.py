@@ -13,31 +13,53 @@ from sql_source.core.errors import ConfigError, SqlSourceError
 from sql_source.core.naming import snake_case
 from sql_source.destinations import state
 from sql_source.destinations.state import TableState
-from sql_source.explore.assets.base import Asset
+from sql_source.explore.assets.base import Asset, Batch
 from sql_source.explore.sql_rows import SqlRows
 from sql_source.pipelines import last_run
 from sql_source.pipelines.gathering import gather
 from sql_source.sources.resource import Resource
+from sql_source.sources.sql.database import Database
+from sql_source.sources.sql.schemas import SchemaChoice
 from sql_source.sources.sql.source import SqlTableSource
 
 
-def as_loaded(config: Config, data: Mapping[str, SqlRows | Asset]) -> dict[str, Any]:
-    """Each table with its script's columns and maps, or else with the columns that last loaded unchanged."""
-    runs = {name: run for name in last_run.names(config) if (run := last_run.read(config, name))}
-    scripts = {SCRIPT, *(_script(note) for run in runs.values() for note in run.tables.values())}
-    importable = {name for name in scripts if name and can_import(config.folder / name)}
-    resources = gather([import_source(config.folder / name) for name in sorted(importable)], None)
-    states: list[TableState] = []
-    for pipeline, run in runs.items():
-        unavailable = {
-            t for t, note in run.tables.items() if note["rules"] and _script(note) not in importable
-        }
-        states += _states(pipeline, unavailable, needed=any(snake_case(name) in unavailable for name in data))
-    if not (resources or states):
-        return dict(data)
-    for resource in resources:
-        resource.source.announce()
-    return {name: _table(name, rows, resources, states) for name, rows in data.items()}
+class ProjectLoads:
+    """What the project's scripts load, and what its pipelines have loaded."""
+
+    def __init__(self, config: Config) -> None:
+        self._runs = {name: run for name in last_run.names(config) if (run := last_run.read(config, name))}
+        scripts = {SCRIPT, *(_script(note) for run in self._runs.values() for note in run.tables.values())}
+        self._importable = {name for name in scripts if name and can_import(config.folder / name)}
+        sources = [import_source(config.folder / name) for name in sorted(self._importable)]
+        self._resources = gather(sources, None)
+
+    def schemas(self, database: Database) -> SchemaChoice:
+        """The schemas that the scripts read of a database, as they choose them."""
+        sources = ((each, each.source) for each in self._resources if isinstance(each.source, SqlTableSource))
+        tables = [each for each, source in sources if source.database.address == database.address]
+        if prefixes := {each.hints.schema_prefix for each in tables if each.hints.schema_prefix}:
+            return sorted(prefixes)
+        schemas = {each.source.origin.schema for each in tables}
+        return (schemas.pop() or None) if len(schemas) == 1 else None
+
+    def as_loaded(self, data: Mapping[str, SqlRows | Asset | Batch]) -> dict[str, Any]:
+        """Each table with its script's columns and maps, or else with those that last loaded unchanged."""
+        tables = {snake_case(each.asset.name if isinstance(each, Batch) else n) for n, each in data.items()}
+        states: list[TableState] = []
+        for pipeline, run in self._runs.items():
+            unavailable = {
+                t for t, note in run.tables.items() if note["rules"] and _script(note) not in self._importable
+            }
+            states += _states(pipeline, unavailable, needed=bool(unavailable & tables))
+        if not (self._resources or states):
+            return dict(data)
+        for resource in self._resources:
+            resource.source.announce()
+        return {name: _table(name, rows, self._resources, states) for name, rows in data.items()}
+
+
+def as_loaded(config: Config, data: Mapping[str, SqlRows | Asset | Batch]) -> dict[str, Any]:
+    return ProjectLoads(config).as_loaded(data)
 
 
 class _Described(SqlRows):
@@ -47,8 +69,10 @@ class _Described(SqlRows):
         pass
 
 
-def _table(name: str, rows: SqlRows | Asset, resources: list[Resource], states: list[TableState]) -> Any:
-    plain = rows.as_resource() if isinstance(rows, Asset) else Resource(name, rows)
+def _table(
+    name: str, rows: SqlRows | Asset | Batch, resources: list[Resource], states: list[TableState]
+) -> Any:
+    plain = Resource(name, rows) if isinstance(rows, SqlRows) else rows.as_resource()
     address, schema, table = plain.source.origin
     is_default = (
         isinstance(plain.source, SqlTableSource) and schema == plain.source.database.dialect.default_schema
@@ -56,7 +80,8 @@ def _table(name: str, rows: SqlRows | Asset, resources: list[Resource], states: 
     origins = [(address, schema, table), (address, "" if is_default else schema, table)]
     loaders = [each for each in resources if each.source.origin in origins]
     if with_steps := [each for each in loaders if each.hints.step_names]:
-        return _whole(with_steps[0])
+        whole = _whole(with_steps[0])
+        return whole.with_source(plain.source) if isinstance(rows, Batch) else whole
     for saved in states:
         if saved.origin in origins and (kept := _unchanged_columns(saved)) is not None:
             if not kept:

@@ -5,20 +5,24 @@ from __future__ import annotations
 import re
 import webbrowser
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sql_source.cli import places, survey
-from sql_source.cli.as_loaded import as_loaded
+from sql_source.cli.as_loaded import ProjectLoads
 from sql_source.cli.result import CHECK_FAILED, SUCCESS, CommandResult
 from sql_source.core.config import Config
+from sql_source.core.errors import SqlSourceError
 from sql_source.core.naming import snake_case
 from sql_source.explore import profile as profiler
 from sql_source.explore import suites
+from sql_source.explore.assets.base import Batch
 from sql_source.explore.context import DataContext
+from sql_source.explore.datasources import FileDatasource
 from sql_source.report import archive
 from sql_source.sources.resource import Resource
 from sql_source.sources.sql.database import Database
@@ -84,12 +88,37 @@ def _data(args: Namespace, config: Config) -> tuple[dict[str, Any], list[str]]:
     """What to profile, by name, and a line for each table that cannot be read."""
     context, names = DataContext(), args.names
     if names and not (args.source or args.datasource) and any(Path(name).is_file() for name in names):
-        return {Path(name).name.partition(".")[0] or name: name for name in names}, []
+        return _files(names, context, config), []
     saved = context.list_datasource_names()
     if args.datasource or (len(saved) == 1 and not (args.source or config.get(*places.CREDENTIALS))):
         source = context.get_datasource(args.datasource or saved[0])
         assets = {name: source.get_asset(name) for name in names or source.get_asset_names()}
-        return as_loaded(config, assets), []
-    database = Database.of(places.credentials(args.source, config))
-    readable, refused = survey.tables(Schemas(database, places.schema(args.schema, config)), names)
-    return as_loaded(config, readable), list(map(str, refused.values()))
+        return ProjectLoads(config).as_loaded(assets), []
+    database, loads = Database.of(places.credentials(args.source, config)), ProjectLoads(config)
+    schemas = Schemas(database, places.schema(args.schema, config) or loads.schemas(database))
+    readable, refused = survey.tables(schemas, names)
+    return loads.as_loaded(readable), list(map(str, refused.values()))
+
+
+def _files(paths: Sequence[str], context: DataContext, config: Config) -> dict[str, Any]:
+    """A file goes through the maps and columns of any asset that it is loaded in."""
+    by_name = {Path(path).name.partition(".")[0] or path: path for path in paths}
+    found = [
+        {name: batch}
+        for batch in _local_batches(context)
+        for name, path in by_name.items()
+        if Path(path).resolve() == Path(batch.rows.files[0].path).resolve()
+    ]
+    if not found:
+        return by_name
+    loads = ProjectLoads(config)
+    loaded = (each for batch in found for each in loads.as_loaded(batch).items())
+    return by_name | {name: rows for name, rows in loaded if isinstance(rows, Resource)}
+
+
+def _local_batches(context: DataContext) -> Iterator[Batch]:
+    for name in context.list_datasource_names():
+        with suppress(SqlSourceError):  # one that cannot be listed holds none of the files
+            source = context.get_datasource(name)
+            for asset in source.assets() if isinstance(source, FileDatasource) else ():
+                yield from () if asset.folder.on_s3 else asset.batches()

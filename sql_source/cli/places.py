@@ -119,9 +119,11 @@ def _table(name: str, states: dict[str, TableState], pipeline: str) -> str:
     """Find a loaded table by its name in the destination, or by its name in the source."""
     if name in states:
         return name
-    for table, saved in states.items():
-        if saved.origin.table == name:
-            return table
+    namesakes = sorted(table for table, saved in states.items() if saved.origin.table == name)
+    if len(namesakes) > 1:
+        raise ConfigError(f"Several tables are named {name}. Say which you mean: {', '.join(namesakes)}.")
+    if namesakes:
+        return namesakes[0]
     if (table := name.removesuffix(ARCHIVE_SUFFIX)) in states:
         raise ConfigError(
             f"{name} is the name of {table}'s archive. See its rows with `show {table}`, "

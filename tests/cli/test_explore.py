@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks.slow_link import Link, slow_link
 from sql_source import Suite, get_context
+from sql_source.cli.script import SCRIPT
 
 
 def test_profile_describes_a_table_and_saves_a_suite_only_once(cli, shop):
@@ -55,3 +56,16 @@ def test_docs_are_built_and_opened_only_on_request(cli, shop, monkeypatch):
     assert opened == []
     cli("docs", "--open")
     assert opened == [index]
+
+
+def test_a_file_is_profiled_through_the_mask_of_the_script_that_loads_it(cli):
+    Path("in/people").mkdir(parents=True)
+    Path("in/people/1.csv").write_text("id,note\n" + "".join(f"{n},secret\n" for n in range(50)))
+    Path("in/people/2.csv").write_text("id,note\n50,secret\n")
+    cli("init", "--files", "in", "--no-profile", "--no-docs")
+    mask = '    tables["people"].add_map(lambda row: {**row, "note": "masked"})\n    return tables.add'
+    Path(SCRIPT).write_text(Path(SCRIPT).read_text().replace("    return tables.add", mask))
+    shown = cli("profile", "in/people/1.csv").out
+    assert "50 rows" in shown
+    assert "masked" in shown
+    assert "secret" not in shown

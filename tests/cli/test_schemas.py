@@ -159,3 +159,17 @@ def test_a_masked_table_that_moves_to_another_schema_does_not_load_in_the_clear(
     with pytest.raises(ConfigError, match=r"unused__orders: This table is new, and sales\.orders has left"):
         copy.run(source())
     assert "unused__orders" not in copy.dataset().tables
+
+
+@pytest.mark.parametrize("command", [["drop", "--yes"], ["purge", "--yes"], ["reconcile"]])
+def test_a_command_refuses_a_name_that_two_schemas_have(cli, firm, command):
+    pipeline("firm").run(sql_database(firm.url, schema="*"))
+    refusal = cli("pipeline", "firm", *command, "orders", code=2).err
+    assert "Say which you mean: hr__orders, sales__orders." in refusal
+    assert sorted(pipeline("firm").status().tables) == ALL
+
+
+def test_profile_reads_the_schemas_that_the_script_does(cli, firm):
+    cli("init", "--source", firm.url, "--no-profile", "--no-docs")
+    cli("profile", "staff", "--save")
+    assert Path("expectations/hr__staff.json").exists()
