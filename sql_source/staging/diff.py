@@ -44,6 +44,7 @@ class Diff:
     delete_key: tuple[str, ...]  # the table's key. A repair of an append writes by another, in `plan`
     may_repeat_keys: bool  # the table may have several rows for one key
     safeguards: Safeguards
+    doubtful_keys: str | None  # a row of theirs that has no cursor may be an old version
     departures: Departures = field(default_factory=Departures)
     rows_that_differ: int = 0  # in an append, which leaves them as they are
     masked_values: RowSet | None = None  # the keys and the masked columns of all the rows that were read
@@ -114,6 +115,7 @@ def _newest_versions(staged: Staged, copy: Copy, safeguards: Safeguards) -> Diff
     is_in_parts = stage.has(AUDITED) and staged.audit.coverage is not Coverage.ROWS
     if staged.rows_audited and plan.has_versions and staged.audit.hold is ProblemKind.AUDIT_CANCELLED:
         drop_audited_rows(stage)  # the read may have stopped before a key's newest version
+    doubtful_keys = versions.doubtful_keys(staged)
     warnings = change.warnings + versions.keep_newest(stage, plan, may_be_read_twice=is_in_parts)
     return Diff(
         copy=copy,
@@ -126,6 +128,7 @@ def _newest_versions(staged: Staged, copy: Copy, safeguards: Safeguards) -> Diff
         delete_key=plan.key,
         may_repeat_keys=plan.merges and _may_repeat_keys(staged, copy, safeguards),
         safeguards=safeguards,
+        doubtful_keys=doubtful_keys,
     )
 
 
@@ -186,6 +189,10 @@ def _is_held(diff: Diff, staged: Staged) -> bool:
     return bool(diff.safeguards.removed or staged.audit.hold or diff.departures.hold)
 
 
+def _drop_superseded(diff: Diff) -> None:
+    versions.drop_superseded(diff.stage, diff.plan, diff.doubtful_keys, lambda: diff.existing(diff.plan.key))
+
+
 def _deleting_marked_rows(diff: Diff) -> Diff:
     """A row that is marked as deleted is not loaded, and takes the table's row of its key with it."""
     stage, plan, marker = diff.stage, diff.plan, diff.plan.delete_marker
@@ -195,7 +202,7 @@ def _deleting_marked_rows(diff: Diff) -> Diff:
     is_flag = diff.schema.column(marker).type in ("BOOLEAN", *types.INTEGERS)
     is_marked = f"{quote(marker)}::BOOLEAN IS TRUE" if is_flag else f"{quote(marker)} IS NOT NULL"
     if plan.key and not diff.copy.is_replaced:
-        versions.drop_superseded(stage, plan, lambda: diff.existing(plan.key))
+        _drop_superseded(diff)
         marked, count = stage.table(sets.only(f"(FROM {stage.name} WHERE {is_marked})", plan.key))
         if count:
             diff.quarantine.clear_keys(marked)
@@ -261,7 +268,7 @@ def _note_unfit_values(diff: Diff, staged: Staged, is_held: bool) -> None:
     plan = diff.plan
     if diff.unfit.is_needed and not diff.copy.is_replaced:
         if plan.merges:  # an old version says nothing of the values that its row has now
-            versions.drop_superseded(diff.stage, plan, lambda: diff.existing(plan.key))
+            _drop_superseded(diff)
         if plan.key and staged.has_every_row and not (is_held or staged.listing):
             diff.quarantine.keep_unfit_keys_of(diff.stage.name)
     diff.unfit.note_rows_read()
@@ -295,7 +302,7 @@ def _settle_quarantine(diff: Diff) -> Diff:
         diff.quarantine.release()
         return replace(diff, warnings=[])  # the source was not looked at, so nothing is known of its changes
     if diff.stage.rows:
-        diff.quarantine.drop_waiting_rows(diff.plan, _steady_columns(diff))
+        diff.quarantine.drop_waiting_rows(diff.plan, _steady_columns(diff), diff.doubtful_keys)
     return diff
 
 
@@ -370,7 +377,7 @@ def _drop_unchanged_rows(diff: Diff) -> None:
 
 def _drop_unchanged_merges(diff: Diff) -> None:
     stage, plan = diff.stage, diff.plan
-    versions.drop_superseded(stage, plan, lambda: diff.existing(plan.key))
+    _drop_superseded(diff)
     if diff.may_repeat_keys:  # a key with several rows must be written again, to leave one
         is_alone = f"count(*) OVER (PARTITION BY {names(plan.key)}) = 1"
         loaded = f"(FROM {diff.existing(plan.key)} QUALIFY {is_alone})"

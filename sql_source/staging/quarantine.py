@@ -52,7 +52,7 @@ class Quarantine:
         own = [column.name for column in self._stage.user_columns]
         return sets.without(rows, sets.together(*self._cleared), own) if self._cleared else rows
 
-    def drop_waiting_rows(self, plan: Plan, steady: list[Column]) -> None:
+    def drop_waiting_rows(self, plan: Plan, steady: list[Column], doubtful_keys: str | None) -> None:
         """Drop the staged rows that wait here already, and clear the entries that the source corrected."""
         if not (entries := self.entries()):
             return
@@ -60,7 +60,7 @@ class Quarantine:
         if plan.key:
             keyed = with_keys(entries)
             if plan.merges:
-                versions.drop_superseded(stage, plan, lambda: keyed)
+                versions.drop_superseded(stage, plan, doubtful_keys, lambda: keyed)
             # Where a key has many rows, only a row with the same cursor is a correction.
             same_row = plan.key if plan.merges or plan.has_unique_key else plan.key_and_cursor
             self.clear(sets.unlike(sets.among(keyed, stage.name, same_row), stage.name, columns))

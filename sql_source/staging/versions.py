@@ -6,11 +6,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from sql_source.core import duck
+from sql_source.core.audit import Coverage
 from sql_source.core.change_set import Mode, Plan
 from sql_source.core.chunk import AUDITED, ORIGIN, POSITION, UNFIT
 from sql_source.core.duck import names, quote
 from sql_source.core.errors import CheckFailed
 from sql_source.core.info import count
+from sql_source.staging.ingest import Staged
 from sql_source.workspace import sets
 from sql_source.workspace.stage import Stage
 
@@ -47,21 +49,33 @@ def keep_newest(stage: Stage, plan: Plan, *, may_be_read_twice: bool) -> list[st
     return [f"For {count(tied, 'key')}, no cursor tells which row is the newest. The last one read is kept."]
 
 
-def drop_superseded(stage: Stage, plan: Plan, existing: Callable[[], str]) -> None:
+def doubtful_keys(staged: Staged) -> str | None:
+    """The keys with a row that has no cursor, and of which the read may lack a later version.
+
+    Every run reads such a row, long after the others of its key. The audit reads all of a key's rows.
+    """
+    stage, plan = staged.upserts, staged.plan
+    is_whole = plan.mode.is_whole or staged.audit.coverage is Coverage.ROWS
+    if is_whole or not (plan.has_versions and plan.cursor and stage.rows):
+        return None
+    keys = f"SELECT {names(plan.key)} FROM {stage.name} WHERE {quote(plan.cursor)} ISNULL GROUP BY ALL"
+    table, found = stage.table(f"({keys} HAVING max({quote(AUDITED.name) if stage.has(AUDITED) else 0}) = 0)")
+    return table if found else None
+
+
+def drop_superseded(stage: Stage, plan: Plan, doubtful: str | None, existing: Callable[[], str]) -> None:
     """Drop the staged rows that the table has in a later version. Usually the read has that one too."""
     if plan.cursor and plan.mode.may_be_stale:
         stage.keep(
             sets.not_superseded(stage.name, existing(), plan.key, plan.cursor, plan.direction == "falling")
         )
-    elif plan.has_unique_key or plan.mode.is_whole:
-        return
-    elif plan.mode is Mode.BACKFILL:  # a backfill that cannot tell which is later
+    elif plan.mode is Mode.BACKFILL and not plan.has_unique_key:  # it cannot tell which is later
         stage.keep(sets.without(stage.name, existing(), plan.key))
-    elif plan.cursor:  # a version with no cursor is read on every run, long after the later one
+    elif plan.cursor and doubtful:
         cursor = quote(plan.cursor)
-        if duck.count(stage.db, undated := f"(FROM {stage.name} WHERE {cursor} ISNULL)"):
-            first = sets.without(undated, f"(FROM {existing()} WHERE {cursor} NOTNULL)", plan.key)
-            stage.keep(sets.together(f"(FROM {stage.name} WHERE {cursor} NOTNULL)", first))
+        later = sets.among(f"(FROM {existing()} WHERE {cursor} NOTNULL)", doubtful, plan.key)
+        first = sets.without(f"(FROM {stage.name} WHERE {cursor} ISNULL)", later, plan.key)
+        stage.keep(sets.together(f"(FROM {stage.name} WHERE {cursor} NOTNULL)", first))
 
 
 def newest_first(plan: Plan) -> str:

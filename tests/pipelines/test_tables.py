@@ -67,6 +67,18 @@ def test_the_highest_cursor_wins_and_null_matches_null(db):
     assert copied() == [(1, 1, 1), (1, None, 4)]
 
 
+@pytest.mark.parametrize("audit_rows", [None, 3])
+def test_a_null_cursor_wins_only_as_the_only_row_of_its_key(sqlite, audit_rows):
+    sqlite.run("CREATE TABLE t (id INTEGER, n INTEGER, v INTEGER)")
+    sqlite.insert("t", [(1, 1, 1), (2, 2, -2), (3, 3, 3), (4, 4, 4), (4, None, 0), (5, 900_000, 5)])
+    resource = table(sqlite, "n", key="id").apply_hints(audit_rows=audit_rows)
+    load(resource.expect_column_values_to_be_between("v", 0, on_fail="quarantine"))
+    sqlite.run("UPDATE t SET n = NULL, v = 9 WHERE id < 3")
+    for _ in range(2):  # the second slice has the key with two rows
+        load(resource)
+        assert (copied("v"), ids("t__quarantine")) == ([(3,), (4,), (5,), (9,), (9,)], [])
+
+
 def test_a_tie_between_versions_is_reported(sqlite):
     sqlite.run("CREATE TABLE t (id INTEGER, v INTEGER)", "INSERT INTO t VALUES (1, 1), (1, 2)")
     assert "The last one read is kept" in load(table(sqlite, key="id"), write_disposition="merge").warnings[0]
