@@ -44,18 +44,13 @@ class Mode(enum.Enum):
     BATCH = "batch"  # some rows, none of which was read before
     INCREMENT = "increment"  # the rows that may have changed. Some are loaded already
     BACKFILL = "backfill"  # an old range. Some rows are loaded already, and some in a newer version
-    REPLAY = "replay"  # the table's quarantine. Some rows are loaded in a newer version
+    REPLAY = "replay"  # the table's quarantine. Some rows are loaded in an older version
     RESYNC = "resync"  # every row of the source, to mend the table. Rows that the source lacks are deleted
 
     @property
     def overlaps(self) -> bool:
         """Whether some rows may be loaded already, and must not be added again."""
         return self in (Mode.INCREMENT, Mode.BACKFILL, Mode.RESYNC)
-
-    @property
-    def may_be_stale(self) -> bool:
-        """Whether a row may be older than the table's version of it, which it must not overwrite."""
-        return self in (Mode.BACKFILL, Mode.REPLAY)
 
     @property
     def is_whole(self) -> bool:

@@ -301,6 +301,7 @@ def _settle_quarantine(diff: Diff) -> Diff:
     if diff.plan.mode is Mode.REPLAY:
         diff.quarantine.release()
         return replace(diff, warnings=[])  # the source was not looked at, so nothing is known of its changes
+    diff.quarantine.clear_old_versions(diff.plan, diff.copy)
     if diff.stage.rows:
         diff.quarantine.drop_waiting_rows(diff.plan, _steady_columns(diff), diff.doubtful_keys)
     return diff

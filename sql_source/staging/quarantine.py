@@ -1,4 +1,8 @@
-"""`<table>__quarantine`: the rows that checks kept out, each with all of its reasons."""
+"""`<table>__quarantine`: the rows that checks kept out, each with all of its reasons.
+
+In a merge, a load that writes a key clears that key's entries. So an entry is always newer than the table's
+row, whatever their cursors say, and a replay may overwrite that row.
+"""
 
 from __future__ import annotations
 
@@ -67,6 +71,17 @@ class Quarantine:
         elif self._cleared:  # all equal entries go, so their rows are judged again
             entries = sets.without(entries, sets.together(*self._cleared), [c.name for c in columns])
         stage.keep(sets.surplus(stage.name, entries, columns if plan.key else steady, columns))
+
+    def clear_old_versions(self, plan: Plan, copy: Copy) -> None:
+        """Until the first merge on its key, a table could take a later version and leave an entry here."""
+        if not (plan.merges and plan.cursor and copy.state.merged_on != list(plan.key)):
+            return
+        if entries := self.entries():
+            stage, key = self._stage, plan.key
+            unread = stage.table(sets.without(with_keys(entries), stage.name, key))[0]
+            loaded = copy.rows(stage.user_columns, plan.validity, RowSet(unread, key))
+            current = sets.not_superseded(unread, loaded, key, plan.cursor, plan.direction == "falling")
+            self.clear(sets.without(unread, current, plan.key_and_cursor))
 
     def keep_only(self, source: str, groups: RowSet | None = None) -> None:
         """Clear the entries of rows that have left the source, so that no replay brings them back.

@@ -56,7 +56,7 @@ def doubtful_keys(staged: Staged) -> str | None:
     """
     stage, plan = staged.upserts, staged.plan
     is_whole = plan.mode.is_whole or staged.audit.coverage is Coverage.ROWS
-    if is_whole or not (plan.has_versions and plan.cursor and stage.rows):
+    if is_whole or plan.mode is Mode.REPLAY or not (plan.has_versions and plan.cursor and stage.rows):
         return None
     keys = f"SELECT {names(plan.key)} FROM {stage.name} WHERE {quote(plan.cursor)} ISNULL GROUP BY ALL"
     table, found = stage.table(f"({keys} HAVING max({quote(AUDITED.name) if stage.has(AUDITED) else 0}) = 0)")
@@ -65,7 +65,7 @@ def doubtful_keys(staged: Staged) -> str | None:
 
 def drop_superseded(stage: Stage, plan: Plan, doubtful: str | None, existing: Callable[[], str]) -> None:
     """Drop the staged rows that the table has in a later version. Usually the read has that one too."""
-    if plan.cursor and plan.mode.may_be_stale:
+    if plan.cursor and plan.mode is Mode.BACKFILL:
         stage.keep(
             sets.not_superseded(stage.name, existing(), plan.key, plan.cursor, plan.direction == "falling")
         )

@@ -72,11 +72,31 @@ def test_a_replay_loads_what_passes_now_and_reruns_no_map(source, disposition, k
     assert (ids(), ids(KEPT)) == ([10, 20], [30])
 
 
-def test_a_replay_never_overwrites_a_newer_row(source):
+@pytest.mark.parametrize("cursor", ["0", "NULL"])
+def test_a_replay_loads_a_back_dated_update(source, cursor):
     load(checked(source))
-    query("INSERT INTO t VALUES (2, 9, 99)")
-    pipeline().replay_quarantine(table(source, "n"))
-    assert (copied("id, v"), ids(KEPT)) == ([(1, 5), (2, 99), (3, -500)], [])
+    source.run(f"UPDATE t SET v = -1, n = {cursor} WHERE id = 1")
+    load(checked(source))
+    pipeline().replay_quarantine(checked(source, -10))
+    assert (copied("id, v"), ids(KEPT)) == ([(1, -1), (2, -5)], [3])
+
+
+@pytest.mark.parametrize("cursor", [0, 9])
+def test_a_replay_never_overwrites_a_newer_row(source, cursor):
+    load(checked(source))
+    source.run(f"UPDATE t SET v = 99, n = {cursor} WHERE id = 2")
+    load(checked(source))
+    pipeline().replay_quarantine(checked(source, -10))
+    assert (copied("id, v"), ids(KEPT)) == ([(1, 5), (2, 99)], [3])
+
+
+def test_a_replay_never_overwrites_a_version_that_was_appended_later(sqlite):
+    sqlite.run("CREATE TABLE t (id INTEGER, n INTEGER, v INTEGER)")
+    sqlite.insert("t", [(1, 1, -1), (1, 2, 1), (2, 1, -2), (3, 9, 3)])
+    load(checked(sqlite))
+    load(checked(sqlite, key="id", initial_value=5))
+    pipeline().replay_quarantine(checked(sqlite, -10, key="id", initial_value=5))
+    assert copied("id, v") == [(1, 1), (2, -2), (3, 3)]
 
 
 def test_the_quarantine_follows_the_schema(source):
