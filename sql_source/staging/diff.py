@@ -266,11 +266,12 @@ def _hold_back(diff: Diff, staged: Staged) -> None:
 
 def _note_unfit_values(diff: Diff, staged: Staged, is_held: bool) -> None:
     plan = diff.plan
-    if diff.unfit.is_needed and not diff.copy.is_replaced:
+    # A slice may have ended the last unfit value, and left its row in quarantine for a repair.
+    if (diff.unfit.is_needed or plan.mode is Mode.RESYNC) and not diff.copy.is_replaced:
         if plan.merges:  # an old version says nothing of the values that its row has now
             _drop_superseded(diff)
-        if plan.key and staged.has_every_row and not (is_held or staged.listing):
-            diff.quarantine.keep_unfit_keys_of(diff.stage.name)
+        if plan.key and not is_held:
+            diff.quarantine.clear_mended_keys(staged)
     diff.unfit.note_rows_read()
 
 

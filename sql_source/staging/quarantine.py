@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from sql_source.core import duck
+from sql_source.core.audit import Coverage
 from sql_source.core.change_set import Plan
 from sql_source.core.chunk import FAILED, LOAD_ID
 from sql_source.core.condition import Waiting
@@ -94,11 +95,24 @@ class Quarantine:
         kept = with_keys(sets.among(entries, groups.relation, groups.columns) if groups else entries)
         self.clear(sets.without(kept, source, key) if key else sets.surplus(kept, source, columns, columns))
 
-    def keep_unfit_keys_of(self, source: str) -> None:
-        """Clear the entries with an unfit key that are not among all the source's rows. No key finds them."""
-        if entries := self.entries():
-            keyless = f"(FROM {entries} WHERE list_contains({FAILED.name}, '{UNFIT_KEY}'))"
-            self.clear(sets.unlike(keyless, source, self._stage.user_columns))
+    def clear_mended_keys(self, staged: Staged) -> None:
+        """Clear the entries with an unfit key whose rows the source no longer has.
+
+        No key finds such a row, and a slice may miss it, so that takes a look at every row or every key.
+        """
+        gone = staged.deletes if staged.audit.coverage is Coverage.KEYS else None
+        if not ((staged.has_every_row or gone) and (entries := self.entries())):
+            return
+        stage, key = self._stage, self._key
+        typed = [column for column in stage.user_columns if column.name in key]
+        keyless = f"(FROM {entries} WHERE list_contains({FAILED.name}, '{UNFIT_KEY}'))"
+        mended = sets.unlike(keyless, stage.name, stage.user_columns)
+        if gone:
+            mended = sets.among(mended, evolve.reshaped(gone.name, gone.columns, typed), key)
+        elif listing := staged.listing:  # the rows beyond the cursor's bounds were not read
+            listed = sets.among(evolve.reshaped(listing.name, listing.columns, typed), keyless, key)
+            mended = sets.without(mended, sets.surplus(listed, stage.name, typed, typed), key)
+        self.clear(mended)
 
     def clear_keys(self, keys: str) -> None:
         if entries := self.entries():

@@ -110,12 +110,39 @@ def test_a_map_that_renames_the_column_does_not_hide_it(sqlite, backend, rename)
     assert "3 unfit values of amount" in standing().summary
 
 
-def test_a_corrected_key_leaves_the_quarantine(sqlite):
-    sqlite.run("CREATE TABLE t (id INT PRIMARY KEY, n INT)", "INSERT INTO t VALUES (1, 1), ('two', 2)")
-    load(table(sqlite))
+@pytest.mark.parametrize(
+    ("hints", "needs_repair"),
+    [({}, False), ({"incremental": incremental("n", 1)}, False), ({"audit_rows": 2}, True)],
+    ids=["whole", "bounded", "slices"],
+)
+def test_a_corrected_key_leaves_the_quarantine(sqlite, hints, needs_repair):
+    sqlite.run("CREATE TABLE t (id INT PRIMARY KEY, n INT)")
+    sqlite.insert("t", [(1, 1), ("two", 2), (3, FAR)])
+    load(table(sqlite, **hints))
     sqlite.run("UPDATE t SET id = 2 WHERE n = 2")
+    for _ in range(2):
+        load(table(sqlite, **hints))
+    if needs_repair:
+        pipeline().reconcile(table(sqlite, **hints), repair=True)
+    assert (ids(), pipeline().status().state) == ([1, 2, 3], "ok")
+
+
+def test_a_comparison_of_every_key_clears_only_the_corrected_one(sqlite, monkeypatch):
+    monkeypatch.setattr("sql_source.sources.sql.audit.ROWS_A_RUN", 2)
+    sqlite.run("CREATE TABLE t (id INT, part INT, n INT, PRIMARY KEY (id, part))")
+    sqlite.insert("t", [(1, "one", 1), (2, "two", 2), (3, 3, FAR)])
     load(table(sqlite))
-    assert (ids(), pipeline().status().state) == ([1, 2], "ok")
+    sqlite.run("UPDATE t SET part = 2 WHERE id = 2")
+    load(table(sqlite))
+    assert (ids(), ids("t__quarantine")) == ([2, 3], [1])
+
+
+def test_an_unfit_key_beyond_the_bounds_stays_in_quarantine(sqlite):
+    sqlite.run("CREATE TABLE t (id INT PRIMARY KEY, n INT)", "INSERT INTO t VALUES ('one', 1), (2, 9)")
+    load(table(sqlite, incremental=incremental("n", 5)))
+    load(table(sqlite, incremental=incremental("n", 0, end_value=5)))
+    pipeline().reconcile(table(sqlite, incremental=incremental("n", 5)), repair=True)
+    assert copied("n", "t__quarantine") == [(1,)]
 
 
 @pytest.mark.parametrize("kind", ["postgres", "mysql", "sqlite", "filesystem"])
