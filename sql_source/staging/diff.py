@@ -57,6 +57,11 @@ class Diff:
         """Of the rows as the source has them now."""
         return TableSchema(self.copy.name, self.stage.user_columns, self.plan.key)
 
+    @property
+    def compared(self) -> list[Column]:
+        """The stage's columns, with the types in which their values are compared."""
+        return [replace(c, type="VARCHAR") if c in self.digested else c for c in self.stage.user_columns]
+
     def existing(self, matching: Sequence[str] = (), read: Collection[str] | None = None) -> str:
         """The table's rows before the load: at least those that match a staged one in these columns."""
         staged = RowSet(self.stage.name, matching)
@@ -335,7 +340,7 @@ def _drop_audited_appends(diff: Diff, staged: Staged) -> int:
     stage, plan, steady = diff.stage, diff.plan, _steady_columns(diff)
     near = diff.existing([name for name in plan.key_and_cursor if name in diff.schema_change.shape.steady])
     # Of a column that came later or changed its type, only this is sure to compare: whether it has a value.
-    others = [Column(column.name, "BOOLEAN") for column in stage.user_columns if column not in steady]
+    others = [Column(column.name, "BOOLEAN") for column in diff.compared if column not in steady]
     flags, compared = [f"{quote(c.name)} ISNULL AS {quote(c.name)}" for c in others], [*steady, *others]
 
     def comparable(rows: str) -> str:
@@ -365,8 +370,8 @@ def _drop_audited_appends(diff: Diff, staged: Staged) -> int:
 
 def _steady_columns(diff: Diff) -> list[Column]:
     """The columns by which a row with no key is recognised."""
-    columns = diff.stage.user_columns
-    return [column for column in columns if column.name in diff.schema_change.shape.steady] or list(columns)
+    columns = diff.compared
+    return [column for column in columns if column.name in diff.schema_change.shape.steady] or columns
 
 
 def _drop_unchanged_rows(diff: Diff) -> None:
@@ -385,11 +390,11 @@ def _drop_unchanged_merges(diff: Diff) -> None:
         loaded = f"(FROM {diff.existing(plan.key)} QUALIFY {is_alone})"
     else:  # only rows with a staged key and cursor can be copies, and the destination finds those quickly
         loaded = diff.not_deleted(diff.existing(plan.key_and_cursor))
-    stage.keep(sets.unlike(stage.name, loaded, stage.user_columns))
+    stage.keep(sets.unlike(stage.name, loaded, diff.compared))
 
 
 def _drop_unchanged_appends(diff: Diff) -> None:
-    stage, plan, columns = diff.stage, diff.plan, diff.stage.user_columns
+    stage, plan, columns = diff.stage, diff.plan, diff.compared
     lookup = [name for name in plan.key_and_cursor if name in diff.schema_change.shape.steady]
     near = diff.not_deleted(diff.existing(lookup))
     if not (plan.key and plan.cursor):

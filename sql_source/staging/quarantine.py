@@ -68,7 +68,9 @@ class Quarantine:
                 versions.drop_superseded(stage, plan, doubtful_keys, lambda: keyed)
             # Where a key has many rows, only a row with the same cursor is a correction.
             same_row = plan.key if plan.merges or plan.has_unique_key else plan.key_and_cursor
-            self.clear(sets.unlike(sets.among(keyed, stage.name, same_row), stage.name, columns))
+            corrected = sets.unlike(sets.among(keyed, stage.name, same_row), stage.name, columns)
+            if cleared := self.clear(corrected):  # by `=`, a correction may equal its entry
+                entries = sets.unlike(entries, cleared, columns)
         elif self._cleared:  # all equal entries go, so their rows are judged again
             entries = sets.without(entries, sets.together(*self._cleared), [c.name for c in columns])
         stage.keep(sets.surplus(stage.name, entries, columns if plan.key else steady, columns))
@@ -123,10 +125,11 @@ class Quarantine:
         if entries := self.entries():
             self.clear(with_keys(entries))
 
-    def clear(self, entries: str) -> None:
-        """Delete some of `entries()`."""
+    def clear(self, entries: str) -> str | None:
+        """Delete some of `entries()`. Returns a table of them, if there are any."""
         table, rows = self._stage.table(entries)
         self._cleared += [table] if rows else []
+        return table if rows else None
 
     def add(self, table: str, rows: int) -> None:
         """Keep the rows of a table that has the stage's columns and `_failed`."""

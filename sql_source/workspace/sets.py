@@ -60,8 +60,17 @@ def _identical(columns: Iterable[Column], left: str, right: str) -> str:
     conditions = []
     for column in columns:
         a, b = quote(left, column.name), quote(right, column.name)
-        cast = "::VARCHAR" if column.type == "INTERVAL" else ""
+        item, depth = column.type.replace("[]", ""), column.type.count("[]")
+        cast = "::VARCHAR" if item == "INTERVAL" else ""
         conditions.append(f"{a}{cast} IS NOT DISTINCT FROM {b}{cast}")
-        if column.type in types.FLOATS:
-            conditions.append(f"(signbit({a}) AND {a} = 0) IS NOT DISTINCT FROM (signbit({b}) AND {b} = 0)")
+        if item in types.FLOATS:
+            conditions.append(f"{_is_minus_zero(a, depth)} IS NOT DISTINCT FROM {_is_minus_zero(b, depth)}")
     return " AND ".join(conditions)
+
+
+def _is_minus_zero(value: str, depth: int) -> str:
+    """For a float, or for each one in an array of this depth."""
+    if not depth:
+        return f"(signbit({value}) AND {value} = 0)"
+    item = quote(f"#item{depth}")
+    return f"[{_is_minus_zero(item, depth - 1)} FOR {item} IN {value}]"

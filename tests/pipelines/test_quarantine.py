@@ -49,6 +49,15 @@ def test_a_quarantined_update_leaves_the_older_version(source):
     assert ids(KEPT) == [2, 3]
 
 
+def test_a_correction_that_equality_overlooks_is_judged_again(postgres):
+    postgres.run("CREATE TABLE t (id INT PRIMARY KEY, n INT, v INT, i INTERVAL[])")
+    postgres.run("INSERT INTO t VALUES (1, 1, -1, '{1 mon}'), (2, 2, 2, NULL)")
+    load(checked(postgres))
+    postgres.run("UPDATE t SET i = '{30 days}' WHERE id = 1")
+    load(checked(postgres))
+    assert copied("i::VARCHAR", KEPT) == [("[30 days]",)]
+
+
 def test_a_replace_resets_the_quarantine(source):
     load(checked(source, cursor=None))
     source.run("DELETE FROM t WHERE id = 3")

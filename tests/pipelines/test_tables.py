@@ -93,6 +93,31 @@ def test_changes_that_equality_overlooks_arrive(postgres):
     assert load(table(postgres, "id")).rows_loaded == 2
 
 
+def test_changes_that_equality_overlooks_arrive_in_arrays(postgres):
+    changes = [
+        ("INTERVAL[]", "{1 mon}", "{30 days}"),
+        ("INTERVAL[]", "{{NULL,1 day}}", "{{NULL,24:00}}"),
+        ("FLOAT4[]", "{NaN,NULL,0}", "{NaN,NULL,-0}"),
+        ("FLOAT8[]", "{{-0,0}}", "{{0,-0}}"),
+    ]
+    columns = ", ".join(f"c{n} {type_} DEFAULT '{old}'" for n, (type_, old, _) in enumerate(changes))
+    postgres.run(f"CREATE TABLE t (id INT PRIMARY KEY, {columns})")
+    postgres.run("INSERT INTO t SELECT generate_series(0, 4)")
+    load(table(postgres, "id"))
+    postgres.run(*(f"UPDATE t SET c{n} = '{new}' WHERE id = {n}" for n, (*_, new) in enumerate(changes)))
+    assert [load(table(postgres, "id")).rows_loaded for _ in range(2)] == [4, 0]
+
+
+def test_a_large_array_of_floats_is_compared_by_its_digest(monkeypatch):
+    monkeypatch.setattr("sql_source.workspace.large_values.VECTOR_BYTES", 100_000)
+
+    def rows(zero):
+        return pa.table({"id": [1], "v": [[zero, *[1.0] * 50_000]]})
+
+    options = {"table_name": "t", "write_disposition": "merge", "primary_key": "id"}
+    assert [load(rows(zero), **options).rows_loaded for zero in (0.0, 0.0, -0.0)] == [1, 0, 1]
+
+
 def test_names_are_kept_apart_and_stay_the_same(postgres):
     postgres.run(
         'CREATE TABLE t (id INT PRIMARY KEY, "unitPrice" INT, "Qty" INT, qty INT, '
