@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import duckdb
 import pytest
@@ -22,9 +23,10 @@ def small_pieces(project, monkeypatch):
     monkeypatch.setenv("SOURCES__SQL_DATABASE__PIECE_ROWS", "10")
 
 
-def piece_sizes(db, key, size):
+def piece_sizes(db, key, size, query=None):
     database = Database.of(db.url)
     rows = catalog.select_table(database, catalog.reflect(database, None, ["t"])["t"])
+    rows = catalog.select_query(database, "t", query) if query else rows
     partitioner = ByKey(database.dialect, rows, [rows.schema.column(name) for name in key])
     sizes, after = [], None
     with database.connect() as connection:
@@ -94,11 +96,18 @@ def test_keys_of_awkward_types(request, kind, type_, values):
     assert piece_sizes(db, ["k", "n"], 1) == [1] * 2 * len(values) + [0]
 
 
-def test_a_mysql_enum_sorts_one_way_and_compares_another(mysql):
-    mysql.run(
-        "CREATE TABLE t (k ENUM('m', 'z', 'a', 'n') PRIMARY KEY)", "INSERT INTO t VALUES (1), (2), (3), (4)"
-    )
-    assert sum(piece_sizes(mysql, ["k"], 1)) == 4
+@pytest.mark.parametrize("query", [None, "SELECT * FROM t"])
+@pytest.mark.parametrize("kind", ["ENUM", "SET"])
+def test_pieces_are_even_though_mysql_sorts_labels_one_way_and_compares_them_another(mysql, kind, query):
+    mysql.run(f"CREATE TABLE t (k {kind}('m', 'z', '1', 'N'), n INTEGER, PRIMARY KEY (k, n))")
+    mysql.run("INSERT INTO t VALUES " + ", ".join(f"({k}, {n})" for k in range(1, 5) for n in range(3)))
+    assert piece_sizes(mysql, ["k", "n"], 2, query) == [2] * 6 + [0]
+
+
+def test_pieces_are_even_on_a_duckdb_enum():
+    with duckdb.connect("source.duckdb") as db:
+        db.execute("CREATE TABLE t (k ENUM('m', 'z', 'a')); INSERT INTO t VALUES ('m'), ('z'), ('a')")
+    assert piece_sizes(SimpleNamespace(url="duckdb:///source.duckdb"), ["k"], 1) == [1, 1, 1, 0]
 
 
 def test_an_update_behind_the_read_arrives_with_the_next_run(db):

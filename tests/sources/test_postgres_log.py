@@ -110,6 +110,7 @@ KEYS = {
     "bit(3)": ("001", "010", "111"),
     "jsonb": ('{"a": 1}', "[1]", '"x"'),
     "mood": ("sad", "so so", "glad"),
+    "feeling": ("sad", "so so", "glad"),
     "code": ("1", "2", "3"),
     "money": ("1.50", "1000", "-3"),
     "int[]": ("{1}", "{1,2}", "{}"),
@@ -120,11 +121,12 @@ def test_keys_of_every_type_alone_and_together(db):
     db.run(
         "DROP TABLE t, u", "CREATE TYPE mood AS ENUM ('sad', 'so so', 'glad')", "CREATE DOMAIN code AS int"
     )
+    db.run("CREATE DOMAIN feeling AS mood")
     db.run(f"ALTER DATABASE {db.engine.url.database} SET DateStyle = 'German'")
     tables = {f"k{place}": (type_, "k") for place, type_ in enumerate(KEYS)}
     tables |= {
         f"both{place}": (type_, "n, k")
-        for place, type_ in enumerate(("text", "char(4)", "timestamptz", "bytea"))
+        for place, type_ in enumerate(("text", "char(4)", "timestamptz", "bytea", "feeling"))
     }
     changes = []
     for name, (type_, key) in tables.items():

@@ -67,7 +67,7 @@ class ByKey(Partitioner):
 
     @property
     def _columns(self) -> list[Expression]:
-        return [self.rows.column(column.name) for column in self.key]
+        return [self.dialect.sortable(self.rows.column(column.name)) for column in self.key]
 
     @property
     def _has_null(self) -> Expression:

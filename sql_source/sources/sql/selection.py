@@ -54,6 +54,10 @@ class Selection:
         return self.source.info if isinstance(self.source, sa.Table) else {}
 
     def column(self, name: str) -> Expression:
+        return comparable(self.plain_column(name))
+
+    def plain_column(self, name: str) -> Expression:
+        """A column that is only to be read. A cast would need the right to use its type's schema."""
         found = self.source.c.get(name)  # by its key, which a user's own Table may set apart from its name
         if found is not None and found.name == name:
             return found
@@ -88,6 +92,14 @@ class Selection:
         return sa.select(sa.func.count()).select_from(
             self.select(sa.literal_column("1").label("one")).subquery()
         )
+
+
+class NeedsCast:
+    """Marks the type of a column that can be compared only after a cast to that type."""
+
+
+def comparable(expression: Expression) -> Expression:
+    return sa.cast(expression, expression.type) if isinstance(expression.type, NeedsCast) else expression
 
 
 class _Untyped(sa.types.UserDefinedType[Any]):

@@ -365,6 +365,10 @@ class Dialect:
         condition: Expression = compare(expression, self.parameter(value))
         return condition
 
+    def sortable(self, expression: Expression) -> Expression:
+        """A column in a form that sorts as it compares with a parameter."""
+        return expression
+
     def parameter(self, value: Any) -> Expression:
         return sa.literal(value)
 
@@ -472,7 +476,7 @@ def select(
     """Build the selection's query. `expression_for` gives the SQL that selects each column."""
 
     def selected(column: Column) -> Expression:
-        value = expression_for(plain := selection.column(column.name), column)
+        value = expression_for(plain := selection.plain_column(column.name), column)
         return value if value is plain else value.label(None)  # labels take long to compile
 
     return selection.select(*map(selected, selection.schema.columns))

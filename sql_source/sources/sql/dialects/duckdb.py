@@ -77,6 +77,11 @@ class DuckDbDialect(Dialect):
     def now(self) -> tuple[Expression, Expression]:
         return sa.func.timezone("UTC", sa.func.now()), sa.cast(sa.func.now(), _DuckDbType("TIMESTAMP"))
 
+    def sortable(self, expression: Expression) -> Expression:
+        """An ENUM sorts by the places of its labels, but compares with text as text."""
+        is_enum = isinstance(expression.type, _DuckDbType) and expression.type.type_name.startswith("ENUM")
+        return sa.cast(expression, _DuckDbType("VARCHAR")) if is_enum else expression
+
     def parameter(self, value: Any) -> Expression:
         return bound(value)
 

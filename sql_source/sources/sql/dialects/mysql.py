@@ -244,6 +244,11 @@ class MySqlDialect(Dialect):
     def server_position(self, connection: sa.Connection) -> ServerPosition | None:
         return mysql_gtids.position(connection)
 
+    def sortable(self, expression: Expression) -> Expression:
+        """ENUM and SET sort by the places of their labels, but compare with text as text."""
+        has_labels = isinstance(expression.type, sa.Enum | mysql.SET | mysql_columns.Labels)
+        return sa.func.concat(expression) if has_labels else expression
+
     def parameter(self, value: Any) -> Expression:
         return bound(value.replace(tzinfo=None) if isinstance(value, dt.datetime) else value)
 

@@ -38,6 +38,10 @@ class Vector(sa.types.UserDefinedType[Any]):
         return "VECTOR"
 
 
+class Labels(sa.TEXT):
+    """An ENUM or a SET in a result, which does not list the labels."""
+
+
 class _Declared(NamedTuple):
     """A column, as the catalogue has it."""
 
@@ -220,6 +224,8 @@ def _field_type(field: Any) -> Any:
         return mysql.DECIMAL(field.length - (not unsigned) - bool(field.scale), field.scale)
     if code == FIELD.BIT:
         return mysql.BIT(field.length)
+    if code in STRINGS and field.flags & (FLAG.ENUM | FLAG.SET) and field.charsetnr != _BINARY_CHARSET:
+        return Labels
     if code in STRINGS:
         return sa.BLOB if field.charsetnr == _BINARY_CHARSET else sa.TEXT
     return _FIELD_TYPES.get(code)

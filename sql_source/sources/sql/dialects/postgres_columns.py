@@ -10,7 +10,7 @@ from sqlalchemy.dialects import postgresql as pg
 
 from sql_source.core import types
 from sql_source.core.schema import Column
-from sql_source.sources.sql.selection import Expression, Selection
+from sql_source.sources.sql.selection import Expression, NeedsCast, Selection
 from sql_source.sources.values.type_inference import ColumnStatistics
 
 _USUAL_SCALE = 18  # beyond it, trailing zeros are not worth the digits
@@ -20,13 +20,19 @@ _BASE_TYPE = """
         WHERE attrelid = CAST(:table AS regclass) AND attname = :column
         UNION ALL
         SELECT typbasetype, typtypmod, depth + 1 FROM chain JOIN pg_type ON oid = type WHERE typtype = 'd'
-    ) SELECT format_type(type, modifier) FROM chain ORDER BY depth DESC LIMIT 1
+    ) SELECT format_type(type, modifier) AS declaration, typtype = 'e' AS is_enum, nspname, typname
+    FROM chain JOIN pg_type t ON t.oid = type JOIN pg_namespace n ON n.oid = typnamespace
+    ORDER BY depth DESC LIMIT 1
 """
 # Changes when a column is added, dropped, renamed or retyped, or when another table takes the name.
 DEFINITION = """(
     SELECT md5(string_agg(concat_ws(' ', attrelid, attname, atttypid, atttypmod), ',' ORDER BY attnum))
     FROM pg_attribute WHERE attrelid = {} AND attnum > 0 AND NOT attisdropped
 )"""
+
+
+class EnumUnderDomain(NeedsCast, pg.ENUM):
+    """The server finds no operator for a domain over an enum, not even `=`."""
 
 
 def quoted(connection: sa.Connection, table: sa.Table) -> str:
@@ -48,7 +54,10 @@ def result_definition(cursor: Any) -> tuple[Any, ...]:
 
 def base_type(connection: sa.Connection, table: str, column: str) -> Any:
     """The type under a column's domain. Reflection loses its precision and time zone."""
-    return _parse_type(connection.scalar(sa.text(_BASE_TYPE), {"table": table, "column": column}))
+    base = connection.execute(sa.text(_BASE_TYPE), {"table": table, "column": column}).one()
+    if base.is_enum:
+        return EnumUnderDomain(name=base.typname, schema=base.nspname)
+    return _parse_type(base.declaration)
 
 
 def describe_result(connection: sa.Connection, cursor: Any) -> list[sa.Column[Any]]:

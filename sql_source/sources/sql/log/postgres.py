@@ -34,7 +34,7 @@ from sql_source.sources.sql.log.base import (
     ServerLog,
 )
 from sql_source.sources.sql.log.postgres_tables import Family
-from sql_source.sources.sql.selection import Selection, bound
+from sql_source.sources.sql.selection import Selection, bound, comparable
 
 _OLDEST_VERSION = 130_000  # the first that publishes partitioned tables, and can limit a slot
 _SERVER = """
@@ -263,7 +263,9 @@ class PostgresLog(ServerLog):
         assert isinstance(rows.source, sa.Table)
         types, names = self._families[rows.source.schema, rows.source.name].types, keys.column_names
         arrays = [sa.cast(bound(_array(keys[name])), _Named(f"{types[name]}[]")) for name in names]
-        return rows.where(sa.tuple_(*map(rows.column, names)).in_(sa.select(*map(sa.func.unnest, arrays))))
+        columns = list(map(rows.column, names))
+        values = (sa.func.unnest(array, type_=c.type) for array, c in zip(arrays, columns, strict=True))
+        return rows.where(sa.tuple_(*columns).in_(sa.select(*map(comparable, values))))
 
     @contextmanager
     def reading(self, rows: Selection, statements: int) -> Iterator[sa.Connection]:
