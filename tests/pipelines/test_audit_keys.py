@@ -264,3 +264,70 @@ def test_a_map_that_has_nothing_left_to_change_has_not_gone(sqlite):
     load(resource)
     drift(sqlite)
     assert (load(resource).warnings, copied()) == ([], source_rows(sqlite))
+
+
+@pytest.mark.parametrize(
+    ("old", "values", "new"),
+    [
+        ("int", "i", "uuid USING md5(id::text)::uuid"),
+        ("bytea", "decode(md5(i::text), 'hex')", "uuid USING encode(id, 'hex')::uuid"),
+        ("real", "i + 0.1", "numeric"),
+        ("numeric", "i + 0.1", "int"),
+    ],
+)
+def test_keys_from_before_a_change_of_type_are_missed_in_each_run(postgres, monkeypatch, old, values, new):
+    monkeypatch.setattr("sql_source.sources.sql.audit._ROWS_WITH_VERSIONS", 0)
+    monkeypatch.setattr("sql_source.staging.deletes.MASS_DELETE_ROWS", 2)
+    postgres.run(
+        f"CREATE TABLE t (id {old} PRIMARY KEY, n bigint)",
+        f"INSERT INTO t SELECT {values}, 1 FROM generate_series(1, 5) i",
+    )
+    load(table(postgres, "n"))
+    postgres.run(f"ALTER TABLE t ALTER id TYPE {new}")
+    for _ in range(2):
+        load(table(postgres, "n"))
+        assert (len(ids()), problems()) == (10, {"mass_delete": 5})
+    pipeline().reconcile(table(postgres, "n"), repair=True)
+    assert (load(table(postgres, "n")).warnings, len(ids())) == ([], 5)
+
+
+def test_deletes_arrive_after_a_binary_key_becomes_text(postgres):
+    postgres.run(
+        "CREATE TABLE t (id bytea PRIMARY KEY, n bigint)",
+        f"INSERT INTO t SELECT convert_to('é\\' || i, 'utf8'), i * {STEP} FROM generate_series(1, 5) i",
+    )
+    resource = table(postgres, "n").apply_hints(audit_rows=3)
+    load(resource)
+    postgres.run("ALTER TABLE t ALTER id TYPE text USING convert_from(id, 'utf8')")
+    load(resource)
+    postgres.run(f"DELETE FROM t WHERE n = {2 * STEP}")
+    rotate(resource, 2)
+    assert (numbers(), numbers("t__deleted")) == ([1, 3, 4, 5], [2])
+
+
+@pytest.mark.parametrize(
+    ("type_", "usual", "odd"),
+    [("text[]", "ARRAY['red', 'dark blue']", "{{a},{b}}"), ("numeric", "trim_scale(id / 4.0)", "9" * 40)],
+)
+def test_a_value_that_widens_its_column_has_every_row_compared(postgres, type_, usual, odd):
+    fill(postgres)
+    postgres.run(f"ALTER TABLE t ALTER v TYPE {type_} USING {usual}")
+    resource = table(postgres, "n").apply_hints(audit_rows=2)
+    load(resource)
+    postgres.run(f"UPDATE t SET v = '{odd}' WHERE id = 5")
+    load(resource)
+    assert copied("id, v") == postgres.rows("SELECT id, v::text FROM t ORDER BY id")
+    assert load(resource).rows_audited == 0
+
+
+def test_slices_follow_a_domain_over_an_enum(postgres):
+    postgres.run(
+        """CREATE SCHEMA "O'%d"; CREATE TYPE "O'%d"."E" AS ENUM ('z', 'm', 'a', 'n')""",
+        """CREATE DOMAIN d AS "O'%d"."E"; CREATE TABLE t (k d PRIMARY KEY, n bigint)""",
+        f"INSERT INTO t VALUES ('z', {STEP}), ('a', {2 * STEP}), ('n', {4 * STEP})",
+    )
+    resource = table(postgres, "n").apply_hints(audit_rows=2)
+    load(resource)
+    postgres.run("DELETE FROM t WHERE k::text = 'a'", f"INSERT INTO t VALUES ('m', {3 * STEP})")
+    rotate(resource, 2)
+    assert (numbers(), numbers("t__deleted")) == ([1, 3, 4], [2])

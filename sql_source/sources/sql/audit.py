@@ -99,7 +99,7 @@ class AuditedTable:
     rows: Selection  # all that the source has, in the chosen columns
     plan: Plan
     cursor: Cursor | None  # with none, the audit is the only way in which changes are found
-    identity: str  # a digest of the table's identity and its columns
+    identity: Callable[[], str]  # a digest of the table's identity and its columns, which a read may widen
     maps: str  # a digest of its maps and filters
     altered: set[str]  # columns that maps have changed in this run. It grows, and outlives a restart
     read: SqlRead
@@ -126,7 +126,8 @@ class Audit:
         self._now = dt.datetime.now(dt.timezone.utc)
         self._limit = options.hints.audit_limit if table.cursor else None
         self._has_new_maps = saved.maps not in (None, table.maps)
-        is_changed = self._has_new_maps or saved.table not in (None, table.identity)
+        self._identity = table.identity()
+        is_changed = self._has_new_maps or saved.table not in (None, self._identity)
         self._version: int | None = None  # the oldest that was not yet committed when the audit began
         self.position = self._after_asking_server(saved)
         self._hold = ProblemKind.SOURCE_BEHIND if self.position.is_behind else None
@@ -266,7 +267,7 @@ class Audit:
         self._coverage, self._compared_at = Coverage.ROWS, self._now
         self.position = replace(
             self.position,
-            table=table.identity,
+            table=table.identity(),
             maps=table.maps,
             rows=max(counted.values()) if is_listed or not is_bounded else None,
             keys=counted[Role.UPSERT],
@@ -300,16 +301,21 @@ class Audit:
             return table.stream(table.read.without_maps(), rows)
 
         with closing(KeyComparison(self._database, table.rows, key, loaded, read_keys)) as keys:
-            yield from map(keys.note, map(self._with_plain_key, increment))
+            yield from map(keys.note, map(self._as_planned, increment))
             findings = self._next_groups(keys) if table.plan.merge_key else self._findings(keys)
             try:
-                yield from map(self._with_plain_key, findings)
+                yield from map(self._as_planned, findings)
             except Cancelled:
                 self._hold = ProblemKind.AUDIT_CANCELLED
 
-    def _with_plain_key(self, chunk: Chunk) -> Chunk:
-        """A map that has never changed a key may do so now. Then the source's keys say nothing after all."""
-        if masked := set(chunk.altered) & set(self._key_names):
+    def _as_planned(self, chunk: Chunk) -> Chunk:
+        """Start again if a chunk shows that every row must be compared after all.
+
+        A value may have widened its column. Or a map that has never changed a key may do so now, and then
+        the source's keys say nothing.
+        """
+        masked = set(chunk.altered) & set(self._key_names)
+        if masked or self._table.identity() != self._identity:
             self._table.altered.update(masked)
             raise ReadAgain
         return chunk
@@ -323,7 +329,7 @@ class Audit:
         if cursor.is_bounded:
             rows = whole_groups(rows, cursor.within_bounds(rows), table.plan.merge_key)
         yield from self._read(cursor.in_order(rows) if table.plan.has_versions else rows)
-        self.position = replace(position, table=table.identity, maps=table.maps)
+        self.position = replace(position, table=self._identity, maps=table.maps)
         self._coverage, self._compared_at = Coverage.SLICE, compared_at
 
     def _findings(self, keys: KeyComparison) -> Iterator[Chunk]:
@@ -335,7 +341,7 @@ class Audit:
         is_sliced = self._limit is not None and self._size() > self._limit
         span = self._next_range(position.key_rotation, self._limit) if is_sliced else KeyRange()
         rotation, compared_at = self._advanced(position.key_rotation, span)
-        position = replace(position, table=table.identity, maps=table.maps, key_rotation=rotation)
+        position = replace(position, table=self._identity, maps=table.maps, key_rotation=rotation)
         others = self._behind_cursor  # the rows that have not been read yet
         if self._version is None:
             row_span, position, compared_at = self._next_rows(position)

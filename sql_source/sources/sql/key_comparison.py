@@ -78,6 +78,8 @@ class KeyComparison:
         """
         if not (by_count or all(column.type in types.INTEGERS for column in self._key)):
             return None, False
+        if span.is_whole and self._loaded.has_held_deletes and self._is_retyped:
+            return None, False  # in today's type, a key that waits to be deleted may pass for another
         columns = [] if by_count else self._names
         theirs = [sa.func.count(), *([_checksum([rows.column(name) for name in columns])] if columns else [])]
         ours = ["count(*)", *([_checksum_in_duckdb(columns)] if columns else [])]
@@ -161,9 +163,11 @@ class KeyComparison:
                     each = (map(sa.ColumnElement.__eq__, columns, key) for key in zip(*values, strict=True))
                     yield rows.where(sa.or_(*(sa.and_(*conditions) for conditions in each)))
 
-    def deletes(self, keys: str) -> Iterator[Chunk]:
-        for table in self._batches(keys):
-            yield Chunk(table, tuple(self._key), len(table), role=Role.DELETE)
+    def deletes(self, gone: str) -> Iterator[Chunk]:
+        """The keys that are gone, and those that an earlier type of the key has left behind."""
+        for keys, columns in (*self._left_behind(gone), (gone, self._key)):
+            for table in self._batches(keys):
+                yield Chunk(table, tuple(columns), len(table), role=Role.DELETE)
 
     def close(self) -> None:
         self._cleanup.close()
@@ -194,16 +198,47 @@ class KeyComparison:
         return sets.together(sets.without(loaded, more, self._names), f"(SELECT DISTINCT * FROM {more})")
 
     def _loaded_keys(self) -> str:
-        return self._in_common_types(self._loaded.keys(self._names))
+        return _in_types(*self._stored, self._key)
 
     def _quarantined(self) -> list[str]:
         keys = self._loaded.quarantined_keys(self._names)
-        return [self._in_common_types(keys)] if keys else []
+        return [_in_types(keys, self._columns_of(keys), self._key)] if keys else []
 
-    def _in_common_types(self, rows: str) -> str:
-        """A loaded key that today's type cannot hold becomes NULL, and so is left alone."""
-        casts = ", ".join(f"TRY_CAST({quote(c.name)} AS {c.type}) AS {quote(c.name)}" for c in self._key)
-        return f"(SELECT {casts} FROM {rows})"
+    @functools.cached_property
+    def _stored(self) -> tuple[str, list[Column]]:
+        """The loaded keys in the table's own types, which hold every type that the source's key has had."""
+        keys = self._loaded.keys(self._names)
+        return keys, self._columns_of(keys)
+
+    @property
+    def _is_retyped(self) -> bool:
+        return [column.type for column in self._stored[1]] != [column.type for column in self._key]
+
+    def _columns_of(self, keys: str) -> list[Column]:
+        return list(map(Column, self._names, map(str, self._arriving.db.sql(f"FROM {keys}").types)))
+
+    def _left_behind(self, gone: str) -> Iterator[tuple[str, Sequence[Column]]]:
+        """The loaded keys that no row of the source stands for, though `gone` cannot name them.
+
+        Today's type makes such a key NULL, or another key: as an integer, 1.4 is 1. It has left if that one
+        is gone, or is loaded too.
+        """
+        if not self._is_retyped:
+            return
+        keys, stored = self._stored
+        pairs = list(zip(stored, self._key, strict=True))
+        is_exact = " AND ".join(
+            f"{_cast(_cast(quote(old.name), old, new), new, old)} IS NOT DISTINCT FROM {quote(old.name)}"
+            for old, new in pairs
+        )
+        inexact, count = self._arriving.table(f"(FROM {keys} WHERE NOT ({is_exact}))")
+        if count:
+            others = sets.together(gone, _in_types(f"(FROM {keys} WHERE {is_exact})", stored, self._key))
+            is_same = " AND ".join(
+                f"{_cast(quote('a', old.name), old, new)} IS NOT DISTINCT FROM {quote('b', old.name)}"
+                for old, new in pairs
+            )
+            yield f"(SELECT a.* FROM {inexact} a SEMI JOIN {others} b ON {is_same})", stored
 
     def _listed(self, selections: Iterable[Selection]) -> tuple[str, int]:
         stage = self._new_stage()
@@ -214,7 +249,7 @@ class KeyComparison:
         if not stage.rows:
             stage.add(Chunk.empty(self._key))
         stage.finish()
-        return self._in_common_types(stage.name), stage.rows
+        return _in_types(stage.name, self._columns_of(stage.name), self._key), stage.rows
 
     @property
     def _has_null(self) -> str:
@@ -264,6 +299,21 @@ class KeyComparison:
 def _only(chunk: Chunk, names: Sequence[str]) -> Chunk:
     columns = {column.name: column for column in chunk.columns}
     return replace(chunk, data=chunk.data.select(names), columns=tuple(columns[name] for name in names))
+
+
+def _in_types(keys: str, has: Sequence[Column], wanted: Sequence[Column]) -> str:
+    pairs = zip(has, wanted, strict=True)
+    casts = ", ".join(f"{_cast(quote(old.name), old, new)} AS {quote(old.name)}" for old, new in pairs)
+    return f"(SELECT {casts} FROM {keys})"
+
+
+def _cast(value: str, old: Column, new: Column) -> str:
+    """A value in another type, or NULL. As in `duck.converted`, bytes hold the text of any other type."""
+    if new.type == "BLOB" != old.type:
+        return f"encode(CAST({value} AS VARCHAR))"
+    if old.type == "BLOB" != new.type:
+        value = f"TRY(decode({value}))"
+    return f"TRY_CAST({value} AS {new.type})"
 
 
 def _checksum(columns: Sequence[Expression]) -> Expression:

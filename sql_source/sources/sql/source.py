@@ -242,13 +242,19 @@ class SqlTableSource(TableSource):
         def stream(read: SqlRead, rows: Selection) -> Generator[Chunk, None, None]:
             return ReadStrategy().at_once(read, rows, options)
 
-        columns = [(column.name, column.source_type) for column in rows.schema.columns]
-        # Another on_delete is for the rows that were kept so far too, and only a whole comparison finds all.
-        identity = _digest(self.origin, rows.identity, columns, options.hints.on_delete)
+        def identity() -> str:
+            # A value may widen its column, and the loaded ones then have DuckDB's spelling, not the source's.
+            columns = [(c.name, c.source_type, c.type) for c in read.reader.sized(rows, ()).schema.columns]
+            # Another on_delete is for the rows kept so far too, and only a whole comparison finds all.
+            return _digest(self.origin, rows.identity, columns, options.hints.on_delete)
+
         # It is cut short, so that a salt cannot be found from it.
         maps = _digest(_behaviour(options.hints, rows))[:6]
         table = AuditedTable(rows, read.mapper.plan, cursor, identity, maps, self._altered, read, stream)
-        position = AuditPosition.from_json(saved["audit"]) if saved.get("audit") else AuditPosition()
+        last = options.position.data.get("audit")
+        position = AuditPosition.from_json(last) if last else AuditPosition()
+        if not saved:  # the table is redefined, but new maps are still told from the last run's
+            position = AuditPosition(maps=position.maps)
         # Beside the log an audit is needed only to compare every row, which it does when it has no version.
         return Audit(table, options, replace(position, version=None) if follows_log else position)
 
