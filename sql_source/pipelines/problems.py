@@ -16,7 +16,7 @@ from sql_source.staging.copy import Copy
 from sql_source.staging.deletes import ARCHIVE_SUFFIX, DELETED_AT
 from sql_source.staging.diff import Diff
 from sql_source.staging.ingest import Staged
-from sql_source.staging.safeguards import RemovedSteps, Safeguards, is_mostly_rewritten
+from sql_source.staging.safeguards import RemovedSteps, Safeguards, is_mostly_rewritten, loses_most_values
 from sql_source.workspace import sets
 
 _FOUND_IN_EACH_RUN = {
@@ -59,9 +59,11 @@ def on_delete_of(load: TableLoad, staged: Staged, copy: Copy) -> OnDelete | None
         return "keep"
     if asked or plan.deletes_absent_rows:
         return asked or "remove"
-    # A table that was merged by an earlier release, or made by others, may hold rows that exist nowhere else.
+    # A table may hold rows that exist nowhere else if it was merged by an earlier release, made by others,
+    # or appended. An append keeps them whatever the user wants, so its "keep" is no choice.
+    last = None if state.disposition == "append" else state.on_delete
     mirrors_source = copy.is_replaced or (state.is_ours and state.disposition == "replace")
-    return state.on_delete or (plan.on_delete if mirrors_source or plan.on_delete == "keep" else None)
+    return last or (plan.on_delete if mirrors_source or plan.on_delete == "keep" else None)
 
 
 def standing_problems(load: TableLoad, staged: Staged, diff: Diff) -> list[Problem]:
@@ -156,7 +158,7 @@ def _is_removed(step: StepName, before: Sequence[StepName], now: Sequence[StepNa
 
 
 def _newly_masked(load: TableLoad, staged: Staged, copy: Copy) -> set[str]:
-    """The columns that were loaded as they are, and that new maps change or a new choice leaves out."""
+    """The loaded columns whose values new maps change, or a new choice leaves out."""
     saved, now = load.saved, load.resource.step_names
     if load.dlt_table:  # dlt recorded no maps, so only the values can tell
         stored = {column.name for column in copy.kept_columns} & {c.name for c in staged.upserts.columns}
@@ -164,10 +166,26 @@ def _newly_masked(load: TableLoad, staged: Staged, copy: Copy) -> set[str]:
     if not saved.shape or staged.plan.mode is Mode.REPLAY:
         return set()
     added = Counter(now) - Counter(saved.step_names)
-    masked = set(staged.altered) if staged.audit.has_new_maps or _count_of(added, "map") else set()
+    adds_map, was_altered = bool(_count_of(added, "map")), set(saved.shape.altered or ())
+
+    def is_masked(name: str) -> bool:
+        """A column that had a map already may be as it was, as after most edits of a map."""
+        if name not in was_altered:
+            return True
+        if not staged.plan.merges or staged.audit.hold is ProblemKind.UNREPEATABLE_MAP:
+            return False  # old rows are not rewritten, and another problem says so
+        is_lost = loses_most_values(staged, copy, name)
+        return adds_map if is_lost is None else is_lost
+
+    # A load that starts anew cannot tell whether the maps are new, and only the archive outlives it.
+    starts_anew = copy.is_replaced or not load.scan_options.position.data
+    has_old_archive = starts_anew and load.name.lower() + ARCHIVE_SUFFIX in load.run.store.tables()
+    masked: set[str] = set()
+    if staged.audit.has_new_maps or adds_map or has_old_archive:
+        masked.update(filter(is_masked, saved.shape.columns.keys() & staged.altered))
     if _count_of(added, "exclusion") or _count_of(added, "inclusion"):
         masked |= set(saved.shape.from_source) - set(staged.source_columns)
-    return (masked & saved.shape.columns.keys()) - set(saved.shape.altered or ())
+    return masked & saved.shape.columns.keys()
 
 
 def _count_unmasked(load: TableLoad, diff: Diff, now: dt.datetime) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sql_source.core import duck
 from sql_source.core.audit import Coverage, OnDelete, ProblemKind, StepName
@@ -46,16 +46,42 @@ def is_mostly_rewritten(staged: Staged, copy: Copy, column: str) -> bool:
     fewest = _FEWEST_IN_A_TABLE if staged.audit.coverage is Coverage.ROWS else _FEWEST_IN_A_PART
     if not plan.merges or stage.rows < fewest:
         return False
-    texts = [Column(name, "VARCHAR") for name in dict.fromkeys([*plan.key_and_cursor, column])]
-    new = evolve.reshaped(stage.name, stage.columns, texts)
-    old = copy.rows(texts, plan.validity, read=[each.name for each in texts])
     ours, theirs = quote("a", column), quote("b", column)
     ((filled, changed),) = duck.rows(
         stage.db,
         f"SELECT count({ours}), count({ours}) FILTER ({ours} IS DISTINCT FROM {theirs}) "
-        f"FROM {new} a JOIN {old} b ON {same(plan.key_and_cursor, 'a', 'b')}",
+        f"FROM {_unmoved_rows(staged, copy, column)}",
     )
     return bool(changed >= fewest and 2 * changed > filled)
+
+
+def loses_most_values(staged: Staged, copy: Copy, column: str) -> bool | None:
+    """Whether most of a column's loaded values give way to others or to NULL, though no cursor has moved.
+
+    It is None if the rows that were read cannot tell.
+    """
+    copy = replace(copy, is_replaced=False)  # until the commit, a table that is replaced has its old rows
+    stored = {each.name: each.type for each in copy.kept_columns}
+    if column not in stored:
+        return None
+    ours, theirs = quote("a", column), quote("b", column)
+    # The type that a map gives varies with its values, and with it their text.
+    is_other = f"TRY_CAST({ours} AS {stored[column]})::VARCHAR IS DISTINCT FROM {theirs}"
+    ((filled, changed),) = duck.rows(
+        staged.upserts.db,
+        f"SELECT count({theirs}), count({theirs}) FILTER ({is_other}) "
+        f"FROM {_unmoved_rows(staged, copy, column)}",
+    )
+    return bool(2 * changed > filled) if filled else None
+
+
+def _unmoved_rows(staged: Staged, copy: Copy, column: str) -> str:
+    """A join of the staged rows `a` to the loaded rows `b` with their key and cursor, all as text."""
+    stage, plan = staged.upserts, staged.plan
+    texts = [Column(name, "VARCHAR") for name in dict.fromkeys([*plan.key_and_cursor, column])]
+    new = evolve.reshaped(stage.name, stage.columns, texts)
+    old = copy.rows(texts, plan.validity, read=[each.name for each in texts])
+    return f"{new} a JOIN {old} b ON {same(plan.key_and_cursor, 'a', 'b')}"
 
 
 def drop_audited_rows(stage: Stage) -> None:

@@ -1,5 +1,7 @@
 """What the audit and a repair leave on record, and what they leave alone."""
 
+import functools
+
 import pytest
 
 import sql_source
@@ -81,3 +83,74 @@ def test_the_audits_rows_raise_no_warning_of_volume(sqlite):
     sqlite.run("UPDATE t SET v = NULL")
     info = load(table(sqlite, "n"))
     assert (info.rows_loaded, info.warnings) == (1500, [])
+
+
+def test_an_append_that_gains_a_key_asks_what_to_do_with_deleted_rows(postgres):
+    fill(postgres, 3)
+    postgres.run("ALTER TABLE t DROP CONSTRAINT t_pkey")
+    load(table(postgres, "n"))
+    postgres.run("ALTER TABLE t ADD PRIMARY KEY (id)")
+    load(table(postgres, "n"))
+    postgres.run("DELETE FROM t WHERE id = 1")
+    assert "Set on_delete" in load(table(postgres, "n")).warnings[0]
+    load(table(postgres, "n").apply_hints(on_delete="archive"))
+    assert (ids(), problems()) == ([2, 3], {})
+
+
+def setting(**values):
+    return functools.partial(lambda row, **values: row | values, **values)
+
+
+def tidy(row):
+    return row | {"v": row["v"].upper()}
+
+
+def tidy_rewritten(row):
+    return {**row, "v": str.upper(row["v"])}
+
+
+def load_mapped(db, maps, hints=None, **options):
+    resource = table(db, "n").apply_hints(**hints or {})
+    for step in maps:
+        resource.add_map(step)
+    return load(resource, **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"refresh": "drop_data"}, {"write_disposition": SCD2}])
+@pytest.mark.parametrize(
+    ("before", "after", "is_mask"),
+    [
+        ([tidy], [tidy, mask], True),
+        ([tidy], [setting(v=None)], True),
+        ([setting(w=1)], [setting(w=1, v="#")], True),
+        ([tidy], [tidy_rewritten, setting(w=1)], False),
+    ],
+)
+def test_old_values_are_counted_if_a_change_of_maps_hides_them(sqlite, before, after, is_mask, options):
+    lasting = {name: value for name, value in options.items() if name != "refresh"}
+    fill(sqlite)
+    load_mapped(sqlite, before, **lasting)
+    sqlite.run("DELETE FROM t WHERE id = 1")
+    load_mapped(sqlite, before, **lasting)
+    sqlite.run("UPDATE t SET v = 'silent' WHERE id = 2")
+    load_mapped(sqlite, after, **options)
+    standing = {"unmasked_rows": 5} if lasting else {"unmasked_archive": 1}
+    assert problems() == (standing if is_mask else {})
+
+
+@pytest.mark.parametrize("hints", [{"primary_key": ["id", "n"]}, {"write_disposition": "replace"}])
+def test_old_values_are_counted_if_a_mask_grows_as_the_table_is_redefined(sqlite, hints):
+    fill(sqlite)
+    load_mapped(sqlite, [setting(w=1)])
+    sqlite.run("DELETE FROM t WHERE id = 1")
+    load_mapped(sqlite, [setting(w=1)])
+    load_mapped(sqlite, [setting(w=1, v="#")], hints)
+    assert problems() == {"unmasked_archive": 1}
+
+
+def test_old_values_are_counted_when_a_mapped_column_is_left_out(sqlite):
+    fill(sqlite)
+    load_mapped(sqlite, [tidy])
+    cursor = sql_source.incremental("n")
+    load(sql_source.sql_table(sqlite.url, "t", incremental=cursor, excluded_columns=["v"]).add_map(dict))
+    assert problems() == {"unmasked_rows": 5}
