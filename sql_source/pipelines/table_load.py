@@ -89,6 +89,7 @@ def _copy_to_load(load: TableLoad, changes: ChangeSet) -> Copy:
 def _stage(load: TableLoad, changes: ChangeSet, copy: Copy) -> Staged:
     run, resource, plan = load.run, load.resource, changes.plan
     names = ColumnNames(load.naming, load.state.names, [*plan.validity, *load.load_columns])
+    names.follow_letter_case(_plain_columns(load), changes.schema.names)
     names.learn(changes.schema.names)
     guards.refuse_names(load, () if plan.is_mapped else names.given.values())
     job = Ingestion(names, resource.suite, resource.hooks, run.info.load_id, load.note_chunk, load.cleanup)
@@ -100,6 +101,18 @@ def _stage(load: TableLoad, changes: ChangeSet, copy: Copy) -> Staged:
         lacking = "no rows that pass the filters" if load.info.rows_filtered else "no rows"
         load.info.warnings.append(f"The source has {lacking}, so the table is now empty.")
     return staged
+
+
+def _plain_columns(load: TableLoad) -> list[str]:
+    """The source's names for the columns that were last loaded as they are, and are not excluded now.
+
+    A map may miss a masked column under another spelling, and clear values must not take its place.
+    """
+    if not (shape := load.state.shape):
+        return []
+    plain = shape.columns.keys() & set(shape.from_source) - set(shape.altered or ())
+    excluded = load.resource.hints.excluded_columns or ()
+    return [name for name in load.state.in_source_names(plain) if name not in excluded]
 
 
 def _summarize(

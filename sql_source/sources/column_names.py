@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -17,6 +17,14 @@ class ColumnNames:
     convention: naming.Convention
     given: dict[str, str]  # by the source's name. A name that was given once stays
     reserved: Sequence[str] = ()
+
+    def follow_letter_case(self, before: Collection[str], now: Collection[str]) -> None:
+        """Where one of the source's columns has changed only its letter case, it keeps its name here."""
+        left = [name for name in before if name not in now]
+        for new in (name for name in now if name not in self.given) if left else ():
+            old = [name for name in left if name.lower() == new.lower()]
+            if len(old) == 1 and sum(name.lower() == new.lower() for name in now) == 1:
+                self.given = {new if name in old else name: ours for name, ours in self.given.items()}
 
     def learn(self, names: Iterable[str]) -> None:
         if new := [name for name in names if name not in self.given and name not in WORKING]:

@@ -140,6 +140,29 @@ def test_names_are_kept_apart_and_stay_the_same(postgres):
     assert copied() == [(1, 2, 3, 4, 5, 6, 7, 8)]
 
 
+@pytest.mark.parametrize("cursor", [None, "n"])
+def test_a_column_in_another_letter_case_is_the_same_column(sqlite, cursor):
+    sqlite.run("CREATE TABLE t (ID INTEGER PRIMARY KEY, N INTEGER, Email TEXT)")
+    sqlite.insert("t", [(1, 1, "old")])
+    load(table(sqlite, cursor))
+    sqlite.run(*(f"ALTER TABLE t RENAME {name} TO {name.lower()}" for name in ("ID", "N", "Email")))
+    sqlite.run("UPDATE t SET email = 'new'")
+    assert not load(table(sqlite, cursor)).warnings
+    assert (list(columns()), copied()) == (["id", "n", "email"], [(1, 1, "new")])
+
+
+def test_another_letter_case_puts_no_clear_value_in_a_masked_column(sqlite):
+    def mask(row):
+        return row | {"Email": "masked"} if "Email" in row else row
+
+    sqlite.run("CREATE TABLE t (id INTEGER PRIMARY KEY, n INTEGER, Email TEXT)")
+    sqlite.insert("t", [(1, 1, "clear")])
+    load(table(sqlite, "n").add_map(mask))
+    sqlite.run("ALTER TABLE t RENAME Email TO email", "UPDATE t SET n = 2")
+    load(table(sqlite, "n").add_map(mask))
+    assert ("clear",) not in copied("email")
+
+
 def test_tables_with_one_name_are_kept_apart(postgres):
     postgres.run("CREATE SCHEMA a", "CREATE SCHEMA b")
     for n, name in enumerate(("a.t", "b.t", 'a."T"')):
