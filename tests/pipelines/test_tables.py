@@ -79,6 +79,35 @@ def test_a_null_cursor_wins_only_as_the_only_row_of_its_key(sqlite, audit_rows):
         assert (copied("v"), ids("t__quarantine")) == ([(3,), (4,), (5,), (9,), (9,)], [])
 
 
+def test_a_named_key_that_an_index_kept_unique_must_stay_so(db):
+    db.run("CREATE TABLE t (id INTEGER NOT NULL, n INTEGER)", "CREATE UNIQUE INDEX u ON t (id)")
+    db.insert("t", [(1, 1), (2, 2)])
+    resource = table(db, "n", key="id")
+    load(resource)
+    db.run("DROP INDEX u ON t" if db.kind == "mysql" else "DROP INDEX u")
+    load(resource)
+    db.insert("t", [(1, 3)])
+    for attempt in (pipeline().run, pipeline().reconcile):
+        with pytest.raises(CheckFailed, match="a row would be lost"):
+            attempt(resource)
+    load(resource, refresh="drop_data")
+    assert copied() == [(1, 3), (2, 2)]
+
+
+def test_an_index_that_lets_a_key_repeat_leaves_its_rows_versions(db):
+    db.run("CREATE TABLE t (id INTEGER NOT NULL, n INTEGER NOT NULL, UNIQUE (id, n))")
+    db.insert("t", [(1, 1), (1, 2)])
+    if db.kind != "mysql":
+        db.run("CREATE UNIQUE INDEX a ON t (id) WHERE n > 1", "CREATE UNIQUE INDEX b ON t (id, (n + 1))")
+    if db.kind == "postgres":  # it stays, as an invalid index
+        db.run("CREATE TABLE u AS TABLE t", "ALTER TABLE u ALTER id SET NOT NULL")
+        with pytest.raises(Exception, match="could not create unique index"):
+            db.run("CREATE UNIQUE INDEX CONCURRENTLY c ON u (id)")
+    for name in ["t", "u"] if db.kind == "postgres" else ["t"]:
+        load(table(db, "n", name, key="id"))
+        assert copied(name=name) == [(1, 2)]
+
+
 def test_a_tie_between_versions_is_reported(sqlite):
     sqlite.run("CREATE TABLE t (id INTEGER, v INTEGER)", "INSERT INTO t VALUES (1, 1), (1, 2)")
     assert "The last one read is kept" in load(table(sqlite, key="id"), write_disposition="merge").warnings[0]

@@ -31,6 +31,12 @@ class Selection:
         return bool(self._table_info.get("is_table"))
 
     @property
+    def unique_keys(self) -> list[tuple[str, ...]]:
+        """The columns of each unique index that covers every row, and in which no value can be NULL."""
+        required = {column.name for column in self.schema.columns if not column.nullable}
+        return [key for key in self._table_info.get("unique_keys", ()) if key and required.issuperset(key)]
+
+    @property
     def bytes_on_disk(self) -> int:
         """About how large the table is, if it can be read by page. Otherwise 0."""
         return int(self._table_info.get("bytes", 0))

@@ -114,6 +114,8 @@ class SqlTableSource(TableSource):
             if plan.mode is Mode.BACKFILL or options.is_whole:
                 return replace(options.position, data={**last, **learned})
             data = {"definition": definition, "audit": saved.get("audit"), **learned}
+            if hints.names_key and plan.merges and plan.has_unique_key:
+                data["unique_key"] = sorted(plan.key)  # it must stay so, if the source drops its index
             if not cursor:
                 return Position(data)
             moved = cursor.advanced(marks)
@@ -185,6 +187,11 @@ class SqlTableSource(TableSource):
                     "back, name another primary_key, or start again with refresh='drop_data'."
                 )
         plan = hints.plan(replace(table.schema, key=key))
+        if plan.has_versions and table.is_table and not hints.yields:  # a named key may be unique too
+            indexes = table.unique_keys if self.database.dialect.enforces_keys else ()
+            declared_key = next((index for index in indexes if set(index) <= set(plan.key)), ())
+            if declared_key or options.position.data.get("unique_key") == sorted(plan.key):
+                plan = replace(plan, key_kind="unique")
         # A view or a query may show only a window of its rows, and a policy only some.
         if not table.must_be_complete or (hints.incremental and not table.is_table):
             plan = replace(plan, on_delete="keep")

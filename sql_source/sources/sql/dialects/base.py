@@ -220,6 +220,10 @@ class Dialect:
     def reflect(self, connection: sa.Connection, metadata: sa.MetaData, names: list[str]) -> None:
         """Add the tables to `metadata`, with what `Selection` reads from their `info`, such as `identity`."""
         metadata.reflect(connection, only=names, views=True, resolve_fks=False)
+        for table in metadata.tables.values():
+            uniques = [each.columns for each in table.constraints if isinstance(each, sa.UniqueConstraint)]
+            uniques += [index.columns for index in table.indexes if index.unique and _is_plain(index)]
+            table.info["unique_keys"] = [tuple(str(column.name) for column in each) for each in uniques]
 
     def indexes(
         self, connection: sa.Connection, schema: str | None, names: list[str]
@@ -440,6 +444,12 @@ def refuse_policy(policy: str | None, rows: Selection) -> None:
             f"The row-level security policy {policy} may hide rows of {rows.schema.name}. "
             "If it lets this login see all that is meant, set row_security = true for the table."
         )
+
+
+def _is_plain(index: sa.Index) -> bool:
+    """Whether an index is on columns alone, and covers every row."""
+    is_partial = any(name.endswith("_where") and v is not None for name, v in index.dialect_kwargs.items())
+    return not is_partial and len(index.columns) == len(index.expressions)
 
 
 def identity_of(*facts: str | int) -> str:

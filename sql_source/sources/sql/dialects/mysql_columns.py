@@ -71,8 +71,8 @@ def reflect(connection: sa.Connection, metadata: sa.MetaData, names: list[str]) 
     schema = metadata.schema or connection.dialect.default_schema_name
     # This comes first, because it locks the tables. The catalogue then tells of one version of each.
     hiding = _hiding_columns(connection, [sa.table(name, schema=schema) for name in names])
-    in_key = _catalogue("statistics", "table_name, column_name", schema, names, order="seq_in_index")
-    keys = _by_table(connection, in_key.where(sa.text("index_name = 'PRIMARY'")))
+    parts = _catalogue("statistics", "table_name, index_name, column_name", schema, names, "seq_in_index")
+    unique_parts = _by_table(connection, parts.where(sa.text("non_unique = 0")))
     created = _tables_created(connection, schema, names)
     has_vectors = (connection.dialect.server_version_info or ()) >= (9,)  # TiDB's, in its "8.0", are text
     for table, declared in _declared(connection, schema, names).items():
@@ -80,7 +80,10 @@ def reflect(connection: sa.Connection, metadata: sa.MetaData, names: list[str]) 
             c.name: sa.Column(c.name, _parse(c.type, has_vectors), nullable=bool(c.is_nullable))
             for c in declared
         }
-        key = [name for (name,) in keys[table]]
+        keys = defaultdict(list)
+        for index, name in unique_parts[table]:
+            keys[index].append(name)
+        key = keys.pop("PRIMARY", [])
         # MySQL keeps create_time through an instant ALTER TABLE, so the columns' order counts as well.
         created_at = created[table][0][0] if table in created else None
         identity = identity_of(str(schema), str(created_at), *columns) if created_at else None
@@ -94,6 +97,7 @@ def reflect(connection: sa.Connection, metadata: sa.MetaData, names: list[str]) 
                 "declared_columns": declared,
                 "is_table": table in created,
                 "identity": identity,
+                "unique_keys": list(map(tuple, keys.values())),
             },
         )
 

@@ -194,6 +194,8 @@ class PostgresDialect(Dialect):
             table.info["descendants"] = descendants.get(table.name, {})
             # A read of a parent includes its children's rows, among which its key may repeat.
             table.info["repeats_key"] = table.name in descendants
+            if table.name in descendants or relation.has_invalid_index:
+                table.info["unique_keys"] = []
             for column in table.columns:
                 if isinstance(column.type, pg.DOMAIN):
                     column.type = postgres_columns.base_type(

@@ -84,6 +84,7 @@ _RELATIONS = f"""
         {postgres_columns.DEFINITION.format("w.oid")} AS definition,
         concat_ws(' ', (SELECT oid FROM pg_database WHERE datname = current_database()), relnamespace, digest)
             AS identity,
+        w.oid IN (SELECT indrelid FROM pg_index WHERE indisunique AND NOT indisvalid) AS has_invalid_index,
         is_heap AND has_table_privilege(w.oid, 'SELECT')
             AND version() !~* 'Redshift|CockroachDB|-YB-|Yugabyte|Greenplum|Cloudberry' AS has_row_versions
     FROM wanted w JOIN digests ON digests.root = w.oid JOIN storage ON storage.root = w.oid
@@ -91,7 +92,7 @@ _RELATIONS = f"""
 
 
 def describe(connection: sa.Connection, schema: str | None, names: list[str]) -> dict[str, sa.Row[Any]]:
-    """Each relation's `kind`, `bytes`, `definition`, `identity` and `has_row_versions`, in one statement."""
+    """Each relation's `kind`, `bytes`, `definition`, `identity` and other facts, in one statement."""
     has_generated_columns = (connection.dialect.server_version_info or ()) >= (12,)
     query = _RELATIONS.replace("{is_generated}", "attgenerated <> ''" if has_generated_columns else "false")
     return {row.name: row for row in connection.execute(sa.text(query), {"schema": schema, "names": names})}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime as dt
 import functools
 import hashlib
+import json
 import re
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -48,6 +49,10 @@ _TYPES = {
     r"REAL|FLOA|DOUB": "DOUBLE",
 }
 _COLUMNS = 'SELECT name, type, "notnull", pk FROM pragma_table_xinfo(?, ?) WHERE hidden != 1'
+_UNIQUE_KEYS = """
+    SELECT json_group_array(c.name) FROM pragma_index_list(?, ?) i, pragma_index_info(i.name, ?) c
+    WHERE i."unique" AND NOT i.partial GROUP BY i.name
+"""
 _RELATIONS = """
     SELECT name, type, rootpage, hex(sql) AS definition FROM {}.sqlite_master WHERE type IN ('table', 'view')
 """
@@ -138,6 +143,8 @@ class SqliteDialect(Dialect):
                 column.info["unit"] = unit
             table.info["is_table"] = not is_view
             if relation is not None and not is_view:
+                indexes = connection.exec_driver_sql(_UNIQUE_KEYS, (name, *[metadata.schema or "main"] * 2))
+                table.info["unique_keys"] = [tuple(json.loads(listed)) for listed in indexes.scalars()]
                 table.info["identity"] = identity_of(relation.definition, relation.rootpage)
 
     def describe_query(self, connection: sa.Connection, query: str) -> list[sa.Column[Any]]:
