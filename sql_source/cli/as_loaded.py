@@ -58,10 +58,6 @@ class ProjectLoads:
         return {name: _table(name, rows, self._resources, states) for name, rows in data.items()}
 
 
-def as_loaded(config: Config, data: Mapping[str, SqlRows | Asset | Batch]) -> dict[str, Any]:
-    return ProjectLoads(config).as_loaded(data)
-
-
 class _Described(SqlRows):
     """A script's table, described once. Its connections stay open for the next table."""
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sql_source.cli import explore, places, survey, terminal
-from sql_source.cli.as_loaded import as_loaded
+from sql_source.cli.as_loaded import ProjectLoads
 from sql_source.cli.init import generated, questions
 from sql_source.cli.init.project import Project
 from sql_source.cli.init.questions import Answers
@@ -112,7 +112,7 @@ def _propose_suites(project: Project, data: dict[str, Any]) -> list[str]:
     data = {name: rows for name, rows in data.items() if not explore.suite_file(config, name).exists()}
     if data and (project.changes[SCRIPT] == "kept" or last_run.names(config)):
         try:
-            data = as_loaded(config, data)
+            data = ProjectLoads(config).as_loaded(data)
         except SqlSourceError as error:
             project.warnings.append(f"No checks were proposed. {error}")
             return []
