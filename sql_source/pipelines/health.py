@@ -12,6 +12,7 @@ from sql_source.core.errors import CheckFailed, DestinationError, MissingTable, 
 from sql_source.core.health import STATES, Alert, PipelineHealth, TableHealth, when
 from sql_source.core.info import count
 from sql_source.destinations.state import TableState
+from sql_source.staging.quarantine import UNFIT_KEY
 
 _REASONS_NAMED = 5
 _LOG_UNREAD = dt.timedelta(days=2)
@@ -202,7 +203,8 @@ def _quarantine_alert(pipeline: str, table: str, state: TableState, waiting: Wai
     next_step = (
         f"Mend the rows in the source, or change the check and run: {_command(pipeline, 'replay', table)}"
     )
-    if state.origin.address and state.cursor and not state.key:  # a mended row cannot be told from a new one
+    lacks_key = (state.cursor and not state.key) or UNFIT_KEY in waiting.reasons
+    if state.origin.address and lacks_key:  # then a mended row cannot be told from a new one
         repair = _command(pipeline, "reconcile", table, "--repair")
         next_step = f"Mend the rows in the source or change the check, and run: {repair}"
     return Alert("quarantine", "warning", waiting.since, summary, next_step, waiting.rows)
