@@ -136,7 +136,8 @@ class Store(Workspace, ABC):
     def is_empty(self, db: duck.Connection, table: str) -> bool:
         return not duck.count(db, self.head(table, 1))
 
-    def empty_tables(self, db: duck.Connection, tables: Sequence[str]) -> list[str]:
+    def known_empty(self, db: duck.Connection, tables: Sequence[str]) -> list[str]:
+        """Those of these tables that have no rows, as far as that can be told at once."""
         return [table for table in tables if self.is_empty(db, table)]
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> Any:

@@ -36,7 +36,7 @@ def with_condition(load: TableLoad, diff: Diff, state: TableState) -> TableState
     condition = replace(
         last,
         is_catalogued=last.is_catalogued or load.resource.source.is_catalogued,
-        has_rows=bool(diff.stage.rows) or not (diff.copy.is_replaced or state.is_emptied or load.is_empty),
+        has_rows=_has_rows(load, diff, state),
         counted=counted,
         breaches=breaches,
         waiting=Waiting(last.waiting.since if last.waiting else now, rows, reasons) if rows else None,
@@ -50,6 +50,14 @@ def with_condition(load: TableLoad, diff: Diff, state: TableState) -> TableState
     if _has_problems(load.saved, last) and not _has_problems(state, condition):
         condition = replace(condition, mended_at=now)
     return replace(state, condition=condition)
+
+
+def _has_rows(load: TableLoad, diff: Diff, state: TableState) -> bool:
+    """Whether the table ought to have rows. A backfill or a replay does not refill one emptied by hand."""
+    if diff.stage.rows or diff.copy.is_replaced or state.is_emptied:
+        return bool(diff.stage.rows)
+    is_partial = diff.plan.mode in (Mode.BACKFILL, Mode.REPLAY)
+    return (is_partial and load.saved.condition.has_rows) or not load.is_empty
 
 
 def _has_problems(state: TableState, condition: Condition) -> bool:

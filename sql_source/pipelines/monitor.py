@@ -135,7 +135,7 @@ class Monitor:
             with self._open(write=False) as store:
                 states = self._states(store)
                 local, known = known, self._read(store, states, known)
-                for name in () if running_since else _emptied(store, states):  # a run may have them locked
+                for name in _emptied(store, states):
                     known.tables[name] = health.as_emptied(known.tables[name])
                 if local and local.location == store.location and not store.tables():  # the dataset is gone
                     known.tables = {name: health.as_vanished(table) for name, table in local.tables.items()}
@@ -346,7 +346,7 @@ def _emptied(store: Store, states: Mapping[str, TableState]) -> list[str]:
     present = store.tables()
     filled = [name for name, saved in states.items() if saved.condition.has_rows and name.lower() in present]
     with store.cursor() as db:
-        return store.empty_tables(db, filled)
+        return store.known_empty(db, filled)
 
 
 def _killed(attempt: health_record.Attempt) -> News:

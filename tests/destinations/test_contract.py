@@ -19,7 +19,7 @@ from sql_source.core import duck
 from sql_source.core.schema import Column, TableSchema
 from sql_source.destinations.store import Guard, RowSet, Write
 from tests.destinations import lake
-from tests.destinations.targets import TOTALS, orders
+from tests.destinations.targets import TOTALS, only, orders
 
 
 def loaded(info):
@@ -187,6 +187,7 @@ def test_a_table_deleted_by_hand_is_loaded_again(target, source, project):
     assert loaded(target.run(orders(source))) == 2
 
 
+@only("duckdb", "disk", "s3")
 @pytest.mark.parametrize("cursor", ["at", None])
 def test_a_table_emptied_by_hand_is_not_ok_until_it_is_loaded_again(target, source, cursor):
     target.run(orders(source, cursor))
@@ -195,6 +196,9 @@ def test_a_table_emptied_by_hand_is_not_ok_until_it_is_loaded_again(target, sour
         lake.delta(target, "orders").delete()
     else:
         target.sql("DELETE FROM {orders}")
+    if cursor:  # a backfill does not bring the rows back
+        old = dlt.incremental(cursor, initial_value="2020-01-01", end_value="2020-02-01")
+        target.run(orders(source).apply_hints(incremental=old))
     (problem,) = target.pipeline().status().tables["orders"].problems
     assert "no longer has any of the table's rows" in problem
     target.run(orders(source, cursor))

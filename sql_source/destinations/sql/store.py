@@ -52,16 +52,10 @@ class SqlStore(SqlDataset):
         return self.counts(db, [table])[table]
 
     def counts(self, db: duck.Connection, tables: Sequence[str]) -> dict[str, int]:
-        return self._counts(tables, up_to=None)
-
-    def empty_tables(self, db: duck.Connection, tables: Sequence[str]) -> list[str]:
-        return [table for table, rows in self._counts(tables, up_to=1).items() if not rows]
-
-    def _counts(self, tables: Sequence[str], up_to: int | None) -> dict[str, int]:
         found: dict[str, int] = {}
         for start in range(0, len(tables), _TABLES_A_COUNT):
             names = tables[start : start + _TABLES_A_COUNT]
-            wholes = [replace(read_back.selection(self, self._table(name)), limit=up_to) for name in names]
+            wholes = [read_back.selection(self, self._table(name)) for name in names]
             with self.server.connect(f"count the rows of {', '.join(names[:3])}") as connection:
                 # Wait for any DDL first, as `reading` does.
                 connection.execute(sa.select(*(w.first(0).count().scalar_subquery() for w in wholes))).close()
@@ -71,6 +65,9 @@ class SqlStore(SqlDataset):
 
     def is_empty(self, db: duck.Connection, table: str) -> bool:
         return read_back.is_empty(self, self._table(table))
+
+    def known_empty(self, db: duck.Connection, tables: Sequence[str]) -> list[str]:
+        return []  # on a server, a table may be locked, or its rows hidden from this login
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> QueryResult:
         self._forget()
