@@ -92,6 +92,10 @@ class TableState:
         return bool(self.shape and self.shape.altered is not None)
 
     @property
+    def is_from_earlier_release(self) -> bool:
+        return not self.counts_unfit
+
+    @property
     def write_disposition(self) -> str | dict[str, Any]:
         """The hint that would load the table as it was last loaded."""
         if self.validity:

@@ -17,7 +17,7 @@ from sql_source.staging import groups, rekeyed, versions
 from sql_source.staging.copy import Copy
 from sql_source.staging.deletes import Departures, find_departures, is_mass_delete
 from sql_source.staging.ingest import Staged
-from sql_source.staging.quarantine import Quarantine
+from sql_source.staging.quarantine import Quarantine, may_hold_old_versions, not_superseded
 from sql_source.staging.safeguards import (
     Safeguards,
     drop_audited_rows,
@@ -306,6 +306,8 @@ def _settle_quarantine(diff: Diff) -> Diff:
     """A replay takes its rows out of the quarantine. Any other load skips those that wait there unchanged."""
     if diff.plan.mode is Mode.REPLAY:
         diff.quarantine.release()
+        if may_hold_old_versions(diff.plan, diff.copy):
+            diff.stage.keep(not_superseded(diff.stage.name, diff.stage, diff.plan, diff.copy))
         return replace(diff, warnings=[])  # the source was not looked at, so nothing is known of its changes
     diff.quarantine.clear_old_versions(diff.plan, diff.copy)
     if diff.stage.rows:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from sql_source.core import duck
 from sql_source.core.audit import Coverage
-from sql_source.core.change_set import Plan
+from sql_source.core.change_set import Mode, Plan
 from sql_source.core.chunk import FAILED, LOAD_ID
 from sql_source.core.condition import Waiting
 from sql_source.core.duck import literal, names
@@ -21,6 +21,7 @@ from sql_source.staging import versions
 from sql_source.staging.copy import Copy
 from sql_source.staging.ingest import Staged
 from sql_source.workspace import evolve, sets
+from sql_source.workspace.stage import Stage
 
 SUFFIX = "__quarantine"
 UNFIT_KEY = "unfit_key"  # the reason for a row whose key no type can hold
@@ -28,6 +29,22 @@ UNFIT_KEY = "unfit_key"  # the reason for a row whose key no type can hold
 
 def with_keys(entries: str) -> str:
     return f"(FROM {entries} WHERE NOT list_contains({FAILED.name}, '{UNFIT_KEY}'))"
+
+
+def may_hold_old_versions(plan: Plan, copy: Copy) -> bool:
+    """Before the first merge on its key, a table could take a later version and leave an entry behind.
+
+    An earlier release's first merge did not clear those.
+    """
+    is_unsettled = copy.state.merged_on != list(plan.key) or copy.state.is_from_earlier_release
+    return bool(plan.merges and plan.cursor and is_unsettled)
+
+
+def not_superseded(rows: str, stage: Stage, plan: Plan, copy: Copy) -> str:
+    """Those of these rows that the table does not have in a later version."""
+    assert plan.cursor
+    loaded = copy.rows(stage.user_columns, plan.validity, RowSet(rows, plan.key))
+    return sets.not_superseded(rows, loaded, plan.key, plan.cursor, plan.direction == "falling")
 
 
 class Quarantine:
@@ -76,15 +93,13 @@ class Quarantine:
         stage.keep(sets.surplus(stage.name, entries, columns if plan.key else steady, columns))
 
     def clear_old_versions(self, plan: Plan, copy: Copy) -> None:
-        """Until the first merge on its key, a table could take a later version and leave an entry here."""
-        if not (plan.merges and plan.cursor and copy.state.merged_on != list(plan.key)):
-            return
-        if entries := self.entries():
-            stage, key = self._stage, plan.key
-            unread = stage.table(sets.without(with_keys(entries), stage.name, key))[0]
-            loaded = copy.rows(stage.user_columns, plan.validity, RowSet(unread, key))
-            current = sets.not_superseded(unread, loaded, key, plan.cursor, plan.direction == "falling")
-            self.clear(sets.without(unread, current, plan.key_and_cursor))
+        """Clear the entries that the table has in a later version, unless their key's newest was read."""
+        if may_hold_old_versions(plan, copy) and (entries := self.entries()):
+            stage, key, keyed = self._stage, plan.key, with_keys(entries)
+            unread = stage.table(
+                keyed if plan.mode is Mode.BACKFILL else sets.without(keyed, stage.name, key)
+            )[0]
+            self.clear(sets.without(unread, not_superseded(unread, stage, plan, copy), plan.key_and_cursor))
 
     def keep_only(self, source: str, groups: RowSet | None = None) -> None:
         """Clear the entries of rows that have left the source, so that no replay brings them back.

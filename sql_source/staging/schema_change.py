@@ -15,6 +15,7 @@ from sql_source.core.health import Event
 from sql_source.core.schema import Column
 from sql_source.core.types import TIMESTAMPTZ
 from sql_source.destinations.state import Shape
+from sql_source.staging import quarantine
 from sql_source.staging.copy import Copy
 from sql_source.staging.ingest import Staged
 from sql_source.staging.stored_types import unreliable_columns
@@ -112,12 +113,19 @@ def _widen(staged: Staged, copy: Copy, last: Shape, ours: list[Column]) -> tuple
         or (copy.state.is_ours and not c.source_type and last.columns.get(c.name) != c.type)
     }
     other = [c.name for c in before if c.name in arriving and arriving[c.name].type != c.type]
-    empty = [n for n in other if not duck.count(stage.db, f"(FROM {stored()} WHERE {quote(n)} NOTNULL)")]
+    empty = [name for name in other if not _has_values(stage.db, copy, name)]
     before = tuple(arriving[column.name] if column.name in empty else column for column in before)
     columns = evolve.union(stage.db, before, stored, stage.user_columns, stage.name)
     present = {column.name for column in stage.columns}
     stage.retype(column for column in columns if column.name in present)
     return (*columns, *(each for each in ours if each.name not in {column.name for column in columns}))
+
+
+def _has_values(db: duck.Connection, copy: Copy, column: str) -> bool:
+    """Whether any row has a value in this column. Those in quarantine are read in the table's types."""
+    tables = (copy.store.tables().get(name.lower()) for name in (copy.name, copy.name + quarantine.SUFFIX))
+    places = (copy.store.projection(each.name, [column]) for each in tables if each and column in each.names)
+    return any(duck.count(db, f"(FROM {rows} WHERE {quote(column)} NOTNULL LIMIT 1)") for rows in places)
 
 
 def _changes(staged: Staged, copy: Copy, last: Shape, read: dict[str, str]) -> list[Event]:

@@ -114,8 +114,8 @@ def _one_row_for_each_key(diff: Diff, table: TableSchema) -> list[Write]:
     if tied := duck.count(stage.db, f"(SELECT 1 FROM {distinct} GROUP BY {names(key)} HAVING count(*) > 1)"):
         raise ConfigError(
             f"The table has different rows for {count(tied, 'value')} of the key ({', '.join(key)}), and no "
-            "cursor tells which is the newest, so a merge would lose one. Delete the others, go on "
-            "appending, or start again with refresh='drop_data'."
+            "time or number as a cursor tells which is the newest, so a merge would lose one. Delete the "
+            "others, go on appending, or start again with refresh='drop_data'."
         )
     newest, _ = stage.table(f"(SELECT DISTINCT ON ({names(key)}) * FROM {latest})")
     return [Write(table, insert=RowSet(newest, table.names), delete=RowSet(newest, key))]

@@ -1,5 +1,6 @@
 import pytest
 
+import sql_source
 from sql_source import CheckFailed, sql_database
 from tests.pipelines.copies import copied, ids, load, pipeline, query, table
 
@@ -99,13 +100,37 @@ def test_a_replay_never_overwrites_a_newer_row(source, cursor):
     assert (copied("id, v"), ids(KEPT)) == ([(1, 5), (2, 99)], [3])
 
 
-def test_a_replay_never_overwrites_a_version_that_was_appended_later(sqlite):
+@pytest.mark.parametrize("bounds", [{"initial_value": 5}, {"initial_value": 0, "end_value": 2}])
+def test_a_replay_never_overwrites_a_version_that_was_appended_later(sqlite, bounds):
     sqlite.run("CREATE TABLE t (id INTEGER, n INTEGER, v INTEGER)")
     sqlite.insert("t", [(1, 1, -1), (1, 2, 1), (2, 1, -2), (3, 9, 3)])
     load(checked(sqlite))
-    load(checked(sqlite, key="id", initial_value=5))
+    load(checked(sqlite, key="id", **bounds))
     pipeline().replay_quarantine(checked(sqlite, -10, key="id", initial_value=5))
     assert copied("id, v") == [(1, 1), (2, -2), (3, 3)]
+
+
+@pytest.mark.parametrize("loads_first", [True, False])
+def test_a_replay_skips_an_old_version_that_an_earlier_release_left(source, loads_first):
+    resource = checked(source).apply_hints(write_disposition="merge")
+    load(resource)
+    source.run("DELETE FROM t WHERE id = 2")
+    query("INSERT INTO t VALUES (2, 9, 99)")
+    query("""UPDATE _sql_source_state SET state = json_merge_patch(state, '{"counts_unfit": false}')""")
+    if loads_first:
+        load(resource)
+    pipeline().replay_quarantine(checked(source, -10))
+    assert copied("id, v") == [(1, 5), (2, 99)]
+
+
+def test_a_column_with_a_value_only_in_quarantine_keeps_its_type():
+    def rows(*data):
+        resource = sql_source.resource(list(data), name="t")
+        return resource.expect_column_values_to_be_between("n", 0, on_fail="quarantine")
+
+    load(rows({"n": 1, "code": None}, {"n": -1, "code": "abc"}))
+    load(rows({"n": 2, "code": 5}))
+    assert (copied("n, code"), copied("code", KEPT)) == ([(1, None), (2, "5")], [("abc",)])
 
 
 def test_the_quarantine_follows_the_schema(source):
