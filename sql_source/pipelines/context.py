@@ -124,6 +124,7 @@ class TableLoad:
             self.resource.hints,
             run.config,
             position,
+            discarded=self.saved.position,
             resource_name=self.resource.name,
             merged_on=state.in_source_names(state.merged_on),
             loaded=self._loaded_rows() if self.existing and not run.options.refresh else None,

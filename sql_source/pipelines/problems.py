@@ -16,7 +16,7 @@ from sql_source.staging.copy import Copy
 from sql_source.staging.deletes import ARCHIVE_SUFFIX, DELETED_AT
 from sql_source.staging.diff import Diff
 from sql_source.staging.ingest import Staged
-from sql_source.staging.safeguards import RemovedSteps, Safeguards, is_mostly_rewritten, loses_most_values
+from sql_source.staging.safeguards import RemovedSteps, Safeguards, is_mostly_rewritten, share_rewritten
 from sql_source.workspace import sets
 
 _FOUND_IN_EACH_RUN = {
@@ -172,17 +172,17 @@ def _newly_masked(load: TableLoad, staged: Staged, copy: Copy) -> set[str]:
         """A column that had a map already may be as it was, as after most edits of a map."""
         if name not in was_altered:
             return True
-        if not staged.plan.merges or staged.audit.hold is ProblemKind.UNREPEATABLE_MAP:
-            return False  # old rows are not rewritten, and another problem says so
-        is_lost = loses_most_values(staged, copy, name)
-        return adds_map if is_lost is None else is_lost
+        plan, is_repeatable = staged.plan, staged.audit.hold is not ProblemKind.UNREPEATABLE_MAP
+        can_match = plan.key and (plan.merges or plan.cursor) and is_repeatable
+        if (share := share_rewritten(staged, copy, name) if can_match else None) is None:
+            return adds_map or name in plan.key  # under a new mask on the key, no row matches
+        return share > (0 if _count_of(now, "map") > _count_of(saved.step_names, "map") else 0.5)
 
-    # A load that starts anew cannot tell whether the maps are new, and only the archive outlives it.
-    starts_anew = copy.is_replaced or not load.scan_options.position.data
-    has_old_archive = starts_anew and load.name.lower() + ARCHIVE_SUFFIX in load.run.store.tables()
     masked: set[str] = set()
-    if staged.audit.has_new_maps or adds_map or has_old_archive:
+    if staged.audit.has_new_maps or adds_map:
         masked.update(filter(is_masked, saved.shape.columns.keys() & staged.altered))
+    elif copy.is_replaced and load.name.lower() + ARCHIVE_SUFFIX in load.run.store.tables():
+        masked.update(set(staged.altered) - was_altered)  # a replace has no audit to tell of changed maps
     if _count_of(added, "exclusion") or _count_of(added, "inclusion"):
         masked |= set(saved.shape.from_source) - set(staged.source_columns)
     return masked & saved.shape.columns.keys()

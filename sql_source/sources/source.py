@@ -53,6 +53,7 @@ class ScanOptions:
     hints: Hints
     config: Config
     position: Position = field(default_factory=Position)  # where the last commit left off
+    discarded: Position = field(default_factory=Position)  # what `position` was, if the table starts anew
     resource_name: str = ""
     merged_on: Sequence[str] = ()  # the key of the last run, if it merged
     loaded: LoadedRows | None = None  # None if the table starts anew

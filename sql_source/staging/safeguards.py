@@ -55,8 +55,8 @@ def is_mostly_rewritten(staged: Staged, copy: Copy, column: str) -> bool:
     return bool(changed >= fewest and 2 * changed > filled)
 
 
-def loses_most_values(staged: Staged, copy: Copy, column: str) -> bool | None:
-    """Whether most of a column's loaded values give way to others or to NULL, though no cursor has moved.
+def share_rewritten(staged: Staged, copy: Copy, column: str) -> float | None:
+    """The share of a column's loaded values that give way to others or to NULL, though no cursor has moved.
 
     It is None if the rows that were read cannot tell.
     """
@@ -72,7 +72,7 @@ def loses_most_values(staged: Staged, copy: Copy, column: str) -> bool | None:
         f"SELECT count({theirs}), count({theirs}) FILTER ({is_other}) "
         f"FROM {_unmoved_rows(staged, copy, column)}",
     )
-    return bool(2 * changed > filled) if filled else None
+    return changed / filled if filled else None
 
 
 def _unmoved_rows(staged: Staged, copy: Copy, column: str) -> str:

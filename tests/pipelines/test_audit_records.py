@@ -1,6 +1,7 @@
 """What the audit and a repair leave on record, and what they leave alone."""
 
 import functools
+import uuid
 
 import pytest
 
@@ -123,7 +124,7 @@ def load_mapped(db, maps, hints=None, **options):
         ([tidy], [tidy, mask], True),
         ([tidy], [setting(v=None)], True),
         ([setting(w=1)], [setting(w=1, v="#")], True),
-        ([tidy], [tidy_rewritten, setting(w=1)], False),
+        ([tidy], [tidy_rewritten], False),
     ],
 )
 def test_old_values_are_counted_if_a_change_of_maps_hides_them(sqlite, before, after, is_mask, options):
@@ -154,3 +155,38 @@ def test_old_values_are_counted_when_a_mapped_column_is_left_out(sqlite):
     cursor = sql_source.incremental("n")
     load(sql_source.sql_table(sqlite.url, "t", incremental=cursor, excluded_columns=["v"]).add_map(dict))
     assert problems() == {"unmasked_rows": 5}
+
+
+def mask_of_one_row(row):
+    return mask(row) if row["id"] == 2 else row
+
+
+def scramble(row):
+    return row | {"v": uuid.uuid4().hex}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "options", "is_mask"),
+    [
+        ([tidy], [tidy, mask_of_one_row], {}, True),
+        ([tidy], [tidy, scramble], {}, True),
+        ([tidy], [tidy, mask], {"write_disposition": "replace"}, True),
+        ([tidy], [tidy, setting(w=1)], {}, False),
+        ([scramble], [scramble], {"refresh": "drop_data"}, False),
+    ],
+)
+def test_the_archive_is_unmasked_only_by_a_new_map_that_hides_values(sqlite, before, after, options, is_mask):
+    fill(sqlite)
+    load_mapped(sqlite, before)
+    sqlite.run("DELETE FROM t WHERE id = 1")
+    load_mapped(sqlite, before)
+    load_mapped(sqlite, after, **options)
+    assert ("unmasked_archive" in problems()) == is_mask
+
+
+def test_an_append_counts_the_values_from_before_a_further_map(sqlite):
+    fill(sqlite)
+    hints = {"write_disposition": "append", "audit_rows": 0}
+    load_mapped(sqlite, [tidy], hints)
+    load_mapped(sqlite, [tidy, mask], hints)
+    assert "unmasked_rows" in problems()
