@@ -260,9 +260,8 @@ class SqlTableSource(TableSource):
         table = AuditedTable(rows, read.mapper.plan, cursor, identity, maps, self._altered, read, stream)
         last = (options.position.data or options.discarded.data).get("audit")
         position = AuditPosition.from_json(last) if last else AuditPosition()
-        if (
-            not saved
-        ):  # the table is redefined or starts anew, but new maps are still told from the last run's
+        if not saved:
+            # The table is redefined or starts anew, but new maps are still told from the last run's.
             position = AuditPosition(maps=position.maps)
         # Beside the log an audit is needed only to compare every row, which it does when it has no version.
         return Audit(table, options, replace(position, version=None) if follows_log else position)
