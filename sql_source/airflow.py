@@ -122,10 +122,8 @@ class PipelineTasksGroup(sdk.TaskGroup):  # type: ignore[misc,name-defined]
                 pipeline.record_failure(error, None if is_whole else [naming.snake_case(name)])
                 raise
             try:
-                with (
-                    _duckdb_task_lock(pipeline),
-                    redirect_stderr(sys.stdout),
-                ):  # Airflow logs stderr as errors
+                # Airflow logs stderr as errors.
+                with _duckdb_task_lock(pipeline), redirect_stderr(sys.stdout):
                     info = pipeline.run(data, **{key: options[key] for key in _RUN_OPTIONS if key in options})
             except CheckFailed as error:  # another try would find the same rows
                 raise AirflowFailException(str(error)) from None

@@ -66,9 +66,8 @@ def find_departures(
     found = Departures(RowSet(table, names) if count else None, count)
     if safeguards.on_delete == "keep" and not safeguards.delete_hold:
         return found
-    is_archived = (
-        safeguards.on_delete == "archive" and plan.disposition != "scd2"
-    )  # that keeps its own history
+    # An scd2 table keeps its own history.
+    is_archived = safeguards.on_delete == "archive" and plan.disposition != "scd2"
     if count and (hold := safeguards.delete_hold or _hold(staged, copy, count, is_archived)):
         return replace(found, hold=hold)
     if not safeguards.delete_hold:

@@ -234,9 +234,8 @@ class PostgresWriter(Writer):
         return super().checked(table, columns, rows)
 
     def equal(self, column: StoredColumn, left: str, right: str) -> str:
-        if (
-            column.storage_type == "VARCHAR" and column.foreign_type is not None
-        ):  # its collation may ignore case
+        if column.storage_type == "VARCHAR" and column.foreign_type is not None:
+            # Its collation may ignore case.
             return f'{left} = {right} AND {left} = {right} COLLATE "C"'
         return f"{left}::text = {right}::text" if column.storage_type == "JSON" else f"{left} = {right}"
 

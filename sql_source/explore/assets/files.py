@@ -105,8 +105,7 @@ class FileAsset(Asset):
     def _groups(self) -> dict[str, int]:
         """The number of each named group. Spare groups go unnamed, and spare names unused."""
         pattern, names = self._pattern(), self.definition.get("group_names", [])
-        if (
-            len(names) > pattern.groups
-        ):  # the asset's name is often listed, though the pattern has it as plain text
+        if len(names) > pattern.groups:
+            # The asset's name is often listed, though the pattern has it as plain text.
             names = [name for name in names if name not in ("name", ASSET_NAME)]
         return {**dict(zip(names, range(1, pattern.groups + 1), strict=False)), **pattern.groupindex}

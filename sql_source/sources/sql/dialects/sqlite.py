@@ -178,10 +178,8 @@ class SqliteDialect(Dialect):
             return (
                 statistics.number_type() if re.match("NUM|DEC", column.source_type) else statistics.any_type()
             )
-        if (
-            declared == "DOUBLE" and type_inference.BEYOND_DOUBLE in statistics.kinds
-        ):  # which only a view can hold
-            return statistics.exact_type()
+        if declared == "DOUBLE" and type_inference.BEYOND_DOUBLE in statistics.kinds:
+            return statistics.exact_type()  # only a view can hold such a value
         return statistics.number_type() if declared in ("BIGINT", "BOOLEAN") and has_numbers else declared
 
     def doubtful(self, selection: Selection) -> frozenset[str]:

@@ -175,9 +175,8 @@ def _count(text: bytes, byte: bytes) -> int:
 
 
 def _is_plain(text: bytes, column: Column, rows: int) -> bool:
-    may_be_rounded = column.type.startswith(("DECIMAL", "DATE")) and (
-        b"." in text or b"Inf" in text
-    )  # as SQLite prints any float
+    # SQLite prints any float with a point, or as Inf.
+    may_be_rounded = column.type.startswith(("DECIMAL", "DATE")) and (b"." in text or b"Inf" in text)
     return not may_be_rounded and _NULL not in text and _count(text, b",") == rows - 1
 
 
