@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from sql_source.cli import terminal
 from sql_source.core import duck
 from sql_source.destinations.store import Store
-from sql_source.staging.deletes import ARCHIVE_SUFFIX, is_archive
+from sql_source.staging.deletes import archive_of
 
 Row = dict[str, str | None]
 
@@ -21,8 +21,7 @@ def row_counts(store: Store, db: duck.Connection, tables: Iterable[str]) -> dict
 
 def archived_rows(store: Store, db: duck.Connection, tables: Iterable[str]) -> dict[str, int]:
     """Count the rows in the archives of those tables that have one."""
-    found = {table: store.tables().get(table.lower() + ARCHIVE_SUFFIX) for table in tables}
-    archives = {each.name: table for table, each in found.items() if each and is_archive(each)}
+    archives = {archive.name: table for table in tables if (archive := archive_of(store, table))}
     return {archives[name]: rows for name, rows in store.counts(db, list(archives)).items()}
 
 

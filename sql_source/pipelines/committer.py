@@ -24,7 +24,7 @@ from sql_source.pipelines.retries import retrying
 from sql_source.pipelines.table_load import Commit
 from sql_source.pipelines.table_names import referred_to
 from sql_source.staging import quarantine
-from sql_source.staging.deletes import ARCHIVE_SUFFIX, is_archive
+from sql_source.staging.deletes import ARCHIVE_SUFFIX, archive_of
 
 # A batch is due once it passes one of these.
 _BATCH_SECONDS, _BATCH_ROWS, _BATCH_TABLES = 2, 100_000, 50
@@ -127,7 +127,7 @@ def drop(run: RunContext, versions: Mapping[str, int], shared: Sequence[str], wi
     writes += [
         Write(TableSchema(table + ARCHIVE_SUFFIX, ()))
         for table in own
-        if with_archives and _has_archive(run, table)
+        if with_archives and archive_of(run.store, table)
     ]
     writes += [state.release(run.info.pipeline_name, shared)] if shared else []
     _commit(run, writes + _state_deletions(run, own), versions)
@@ -142,18 +142,13 @@ def purge(run: RunContext, states: Mapping[str, TableState]) -> list[str]:
             problems=[each for each in saved.problems if each.kind is not ProblemKind.UNMASKED_ARCHIVE],
         )
         for table, saved in states.items()
-        if _has_archive(run, table)
+        if archive_of(run.store, table)
     }
     if purged:
         writes = [Write(TableSchema(table + ARCHIVE_SUFFIX, ()), erases=True) for table in purged]
         writes.append(state.write(run.info.pipeline_name, purged, dt.datetime.now(dt.timezone.utc)))
         _commit(run, writes, {table: states[table].version for table in purged})
     return list(purged)
-
-
-def _has_archive(run: RunContext, table: str) -> bool:
-    found = run.store.tables().get(table.lower() + ARCHIVE_SUFFIX)
-    return bool(found and is_archive(found))
 
 
 def _commit(

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from sql_source.core import duck
 from sql_source.core.change_set import Mode
 from sql_source.core.chunk import AUDITED
-from sql_source.core.duck import literal, names, quote, same
+from sql_source.core.duck import literal, quote, same
 from sql_source.core.errors import ConfigError
 from sql_source.core.info import count
 from sql_source.core.types import TIMESTAMPTZ
@@ -116,14 +116,14 @@ def refuse_rows(load: TableLoad, staged: Staged, diff: Diff) -> None:
     if diff.copy.is_replaced:
         return
     if plan.disposition == "merge" and plan.mode is not Mode.RESYNC:
-        repeated = f"(SELECT 1 FROM {diff.existing()} GROUP BY {names(plan.key)} HAVING count(*) > 1)"
+        repeated = sets.repeated(diff.existing(), plan.key)
         if keys := duck.count(stage.db, repeated):
             raise _refusal(
                 f"It has several rows for {count(keys, 'value')} of the key ({', '.join(plan.key)}), and a "
                 "merge would keep only one of each. Delete the others, or set write_disposition='append'."
             )
     if staged.rows_audited and stage.has(AUDITED):
-        old = f"(FROM {stage.name} WHERE {quote(AUDITED.name)} = 1)"
+        old = stage.found_by_audit
         unknown = duck.count(stage.db, sets.without(old, diff.existing(), plan.key) if plan.merges else old)
         comparable = min(staged.rows_audited, duck.count(stage.db, diff.existing()))
         if unknown >= _FEWEST_REPEATS and 2 * (staged.rows_audited - unknown) < comparable:

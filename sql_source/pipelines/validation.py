@@ -100,13 +100,13 @@ def _set_audited_rows_apart(diff: Diff, *, are_checked: bool) -> NewRows:
     """Take the rows that only the audit found out of the stage; with no checks, only out of its count."""
     stage, marker, rows = diff.stage, quote(AUDITED.name), NewRows("")
     if stage.rows and stage.has(AUDITED) and not are_checked:
-        rows = NewRows("", duck.count(stage.db, f"{stage.name} WHERE {marker} = 1"))
+        rows = NewRows("", duck.count(stage.db, stage.found_by_audit))
         stage.rows -= rows.count
     elif stage.rows and stage.has(AUDITED):
-        table, found = stage.table(f"(SELECT * EXCLUDE ({marker}) FROM {stage.name} WHERE {marker} = 1)")
+        table, found = stage.table(f"(SELECT * EXCLUDE ({marker}) FROM {stage.found_by_audit})")
         rows = NewRows(table, found, has_rowid=True, has_unfit=stage.has(UNFIT))
         if found:
-            stage.keep(f"(FROM {stage.name} WHERE {marker} = 0)")
+            stage.keep(stage.found_by_cursor)
     stage.drop_columns(AUDITED)
     return rows
 

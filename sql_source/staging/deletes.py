@@ -12,7 +12,7 @@ from sql_source.core.duck import literal, quote
 from sql_source.core.errors import ConfigError
 from sql_source.core.schema import Column, TableSchema
 from sql_source.core.types import TIMESTAMPTZ
-from sql_source.destinations.store import RowSet, Write
+from sql_source.destinations.store import RowSet, Store, Write
 from sql_source.staging.copy import Copy
 from sql_source.staging.ingest import Staged
 from sql_source.staging.quarantine import Quarantine
@@ -101,7 +101,12 @@ def archive_write(
     return Write(TableSchema(name, after), insert)
 
 
-def is_archive(table: TableSchema) -> bool:
+def archive_of(store: Store, table: str) -> TableSchema | None:
+    found = store.tables().get(table.lower() + ARCHIVE_SUFFIX)
+    return found if found and _is_archive(found) else None
+
+
+def _is_archive(table: TableSchema) -> bool:
     """Whether a table with an archive's name is one, and not a table of the user's."""
     return {DELETED_AT.name, LOAD_ID.name} <= {name.lower() for name in table.names}
 
@@ -131,4 +136,4 @@ def _can_archive(copy: Copy) -> bool:
     except ConfigError:
         return False
     existing = copy.store.tables().get(name.lower())
-    return existing is None or is_archive(existing)
+    return existing is None or _is_archive(existing)

@@ -18,12 +18,7 @@ from sql_source.staging.copy import Copy
 from sql_source.staging.deletes import Departures, find_departures, is_mass_delete
 from sql_source.staging.ingest import Staged
 from sql_source.staging.quarantine import Quarantine, may_hold_old_versions, not_superseded
-from sql_source.staging.safeguards import (
-    Safeguards,
-    drop_audited_rows,
-    drop_audited_versions,
-    keep_later_versions,
-)
+from sql_source.staging.safeguards import Safeguards, drop_audited_versions, keep_later_versions
 from sql_source.staging.schema_change import SchemaChange, evolve_schema
 from sql_source.staging.unfit import UnfitValues
 from sql_source.workspace import large_values, sets
@@ -119,7 +114,7 @@ def _newest_versions(staged: Staged, copy: Copy, safeguards: Safeguards) -> Diff
     groups.keep_one_read(staged)
     is_in_parts = stage.has(AUDITED) and staged.audit.coverage is not Coverage.ROWS
     if staged.rows_audited and plan.has_versions and staged.audit.hold is ProblemKind.AUDIT_CANCELLED:
-        drop_audited_rows(stage)  # the read may have stopped before a key's newest version
+        stage.keep(stage.found_by_cursor)  # the read may have stopped before a key's newest version
     doubtful_keys = versions.doubtful_keys(staged)
     warnings = change.warnings + versions.keep_newest(stage, plan, may_be_read_twice=is_in_parts)
     return Diff(
@@ -146,9 +141,7 @@ def _may_repeat_keys(staged: Staged, copy: Copy, safeguards: Safeguards) -> bool
     if not (is_whole and copy.kept_columns) or safeguards.delete_hold:
         return False
     keys = copy.rows(stage.user_columns, plan.validity, read=plan.key)
-    return bool(
-        duck.count(stage.db, f"(SELECT 1 FROM {keys} GROUP BY {names(plan.key)} HAVING count(*) > 1)")
-    )
+    return bool(duck.count(stage.db, sets.repeated(keys, plan.key)))
 
 
 def _with_departures(diff: Diff, staged: Staged) -> Diff:
@@ -262,7 +255,7 @@ def _hold_back(diff: Diff, staged: Staged) -> None:
         return [rows for rows in (diff.existing(plan.key), diff.quarantine.entries()) if rows]
 
     if diff.safeguards.removed and staged.rows_audited:
-        drop_audited_rows(stage)
+        stage.keep(stage.found_by_cursor)
     if plan.merges and (diff.safeguards.removed or hold is ProblemKind.SOURCE_BEHIND):
         keep_later_versions(stage, plan, places())
     if plan.key and hold is ProblemKind.UNREPEATABLE_MAP:
@@ -353,14 +346,13 @@ def _drop_audited_appends(diff: Diff, staged: Staged) -> int:
         differing = duck.count(stage.db, sets.unlike(comparable(known), comparable(near), compared))
         _drop_unchanged_rows(diff)
     elif staged.rows_audited and plan.key_and_cursor:
-        loaded, marker = stage.table(near)[0], quote(AUDITED.name)
-        audited, by_cursor = (f"(FROM {stage.name} WHERE {marker} = {flag})" for flag in (1, 0))
+        loaded, audited = stage.table(near)[0], stage.found_by_audit
         identity = [column for column in stage.user_columns if column.name in plan.key_and_cursor]
         unmatched = duck.count(
             stage.db, sets.surplus(comparable(audited), comparable(loaded), compared, compared)
         )
         missing, count = stage.table(sets.surplus(audited, loaded, identity, steady))
-        stage.keep(by_cursor)
+        stage.keep(stage.found_by_cursor)
         _drop_unchanged_rows(diff)
         stage.keep(sets.together(stage.name, missing))
         differing = max(unmatched - count, 0)

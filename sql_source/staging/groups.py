@@ -9,9 +9,6 @@ from sql_source.core.duck import quote
 from sql_source.staging.copy import Copy
 from sql_source.staging.ingest import Staged
 from sql_source.workspace import evolve, sets
-from sql_source.workspace.stage import Stage
-
-_AUDITED = quote(AUDITED.name)
 
 
 def keep_one_read(staged: Staged) -> None:
@@ -19,7 +16,7 @@ def keep_one_read(staged: Staged) -> None:
     stage, by = staged.upserts, staged.plan.merge_key
     if not (by and staged.rows_audited) or staged.audit.coverage is Coverage.ROWS:
         return
-    found, audited = _found_by(stage, audit=False), _found_by(stage, audit=True)
+    found, audited = stage.found_by_cursor, stage.found_by_audit
     if staged.audit.hold is ProblemKind.AUDIT_CANCELLED:  # it may have stopped within a group
         stage.keep(found)
     else:
@@ -30,8 +27,8 @@ def leave_to_cursor(staged: Staged) -> None:
     """Keep only the groups in which the cursor found a row, each with all of its rows."""
     stage = staged.upserts
     if stage.has(AUDITED):
-        rows = sets.among(stage.name, _found_by(stage, audit=False), staged.plan.merge_key)
-        stage.keep(f"(SELECT * REPLACE (0::BIGINT AS {_AUDITED}) FROM {rows})")
+        rows = sets.among(stage.name, stage.found_by_cursor, staged.plan.merge_key)
+        stage.keep(f"(SELECT * REPLACE (0::BIGINT AS {quote(AUDITED.name)}) FROM {rows})")
 
 
 def drop_old_versions(staged: Staged, copy: Copy) -> None:
@@ -39,9 +36,9 @@ def drop_old_versions(staged: Staged, copy: Copy) -> None:
     stage, plan = staged.upserts, staged.plan
     if plan.has_versions and plan.cursor and staged.rows_audited and staged.audit.coverage is Coverage.SLICE:
         loaded = copy.rows(stage.user_columns, plan.validity, read=plan.key_and_cursor)
-        audited, is_falling = _found_by(stage, audit=True), plan.direction == "falling"
+        audited, is_falling = stage.found_by_audit, plan.direction == "falling"
         current = sets.not_superseded(audited, loaded, plan.key, plan.cursor, is_falling)
-        stage.keep(sets.together(_found_by(stage, audit=False), current))
+        stage.keep(sets.together(stage.found_by_cursor, current))
 
 
 def those_read(staged: Staged, *, with_emptied: bool) -> str:
@@ -59,11 +56,7 @@ def rows_lost(staged: Staged, copy: Copy) -> int:
     stage, plan, by = staged.upserts, staged.plan, staged.plan.merge_key
     if not staged.rows_audited:
         return 0
-    groups = sets.without(those_read(staged, with_emptied=True), _found_by(stage, audit=False), by)
+    groups = sets.without(those_read(staged, with_emptied=True), stage.found_by_cursor, by)
     loaded = copy.rows(stage.user_columns, plan.validity, read=by)
     before, after = (duck.count(stage.db, sets.among(rows, groups, by)) for rows in (loaded, stage.name))
     return before - after
-
-
-def _found_by(stage: Stage, *, audit: bool) -> str:
-    return f"(FROM {stage.name} WHERE {_AUDITED} = {int(audit)})"

@@ -84,10 +84,6 @@ def _unmoved_rows(staged: Staged, copy: Copy, column: str) -> str:
     return f"{new} a JOIN {old} b ON {same(plan.key_and_cursor, 'a', 'b')}"
 
 
-def drop_audited_rows(stage: Stage) -> None:
-    stage.keep(f"(FROM {stage.name} WHERE {quote(AUDITED.name)} = 0)")
-
-
 def drop_audited_versions(stage: Stage, plan: Plan, places: Iterable[str]) -> None:
     """Of the audit's rows, keep only those whose key is in none of these places."""
     for rows in places:

@@ -119,4 +119,4 @@ def _count_ties(stage: Stage, plan: Plan, window: str) -> int:
         SELECT DISTINCT {names(column.name for column in stage.user_columns)} FROM {stage.name}
         WHERE NOT {lacks_key(stage, plan)} QUALIFY rank() OVER ({window}) = 1
     """
-    return duck.count(stage.db, f"(SELECT 1 FROM ({newest}) GROUP BY {names(plan.key)} HAVING count(*) > 1)")
+    return duck.count(stage.db, sets.repeated(f"({newest})", plan.key))

@@ -111,7 +111,7 @@ def _one_row_for_each_key(diff: Diff, table: TableSchema) -> list[Write]:
         return []
     staying = diff.not_deleted(sets.without(latest, stage.name, key))
     distinct = f"(SELECT DISTINCT {names(diff.schema.names)} FROM {staying})"
-    if tied := duck.count(stage.db, f"(SELECT 1 FROM {distinct} GROUP BY {names(key)} HAVING count(*) > 1)"):
+    if tied := duck.count(stage.db, sets.repeated(distinct, key)):
         raise ConfigError(
             f"The table has different rows for {count(tied, 'value')} of the key ({', '.join(key)}), and no "
             "time or number as a cursor tells which is the newest, so a merge would lose one. Delete the "

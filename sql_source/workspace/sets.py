@@ -47,6 +47,11 @@ def not_superseded(rows: str, other: str, key: Sequence[str], cursor: str, falli
     return f"(SELECT a.* FROM {rows} a ANTI JOIN {other} b ON {same(key, 'a', 'b')} AND ({is_later}))"
 
 
+def repeated(rows: str, key: Iterable[str]) -> str:
+    """One row for each value of the key that several rows have."""
+    return f"(SELECT 1 FROM {rows} GROUP BY {names(key)} HAVING count(*) > 1)"
+
+
 def only(rows: str, columns: Iterable[str]) -> str:
     return f"(SELECT {names(columns)} FROM {rows})"
 

@@ -12,7 +12,7 @@ import duckdb
 import pyarrow as pa
 
 from sql_source.core import duck, types
-from sql_source.core.chunk import CHUNK_BYTES, ROW_GROUP, UNFIT, WORKING, Chunk
+from sql_source.core.chunk import AUDITED, CHUNK_BYTES, ROW_GROUP, UNFIT, WORKING, Chunk
 from sql_source.core.duck import names, quote
 from sql_source.core.errors import DestinationError
 from sql_source.core.schema import Column
@@ -53,6 +53,16 @@ class Stage:
     @property
     def user_columns(self) -> tuple[Column, ...]:
         return tuple(column for column in self.columns if column.name not in WORKING)
+
+    @property
+    def found_by_cursor(self) -> str:
+        """The rows that the cursor read, of a stage that has `AUDITED`."""
+        return f"(FROM {self.name} WHERE {quote(AUDITED.name)} = 0)"
+
+    @property
+    def found_by_audit(self) -> str:
+        """The other rows, which only the audit read."""
+        return f"(FROM {self.name} WHERE {quote(AUDITED.name)} = 1)"
 
     def has(self, column: Column) -> bool:
         return any(other.name == column.name for other in self.columns)
